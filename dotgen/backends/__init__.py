@@ -1,0 +1,1 @@
+"""Each backend picks a route for a piece of work, then binds it to a callable."""

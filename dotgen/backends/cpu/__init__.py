@@ -1,0 +1,1 @@
+"""The CPU routes: compiled kernels, BLAS and the NumPy fallback."""

@@ -1,0 +1,1 @@
+"""The CUDA routes, compiled by NVRTC and launched through CuPy."""

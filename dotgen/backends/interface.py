@@ -1,0 +1,61 @@
+"""What the runtime asks of a backend."""
+
+import os
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from dotgen.core.dtypes import DType
+from dotgen.core.rates import Rates
+from dotgen.lowering.contraction import Work
+
+# Takes the address of each array's first element: lhs, rhs, addend and out for a contraction, with
+# 0 for an array that it lacks; the operands and then the result for a map. Safe in many threads.
+Launch: TypeAlias = Callable[..., None]
+
+
+class Route(NamedTuple):
+    """How one step runs on one backend. Plain data: it pickles, and choosing it compiles nothing."""
+
+    name: str
+    work: Work
+    seconds: float  # an estimate
+    scratch_bytes: int = 0  # memory that a launch takes beyond its result
+    config: Hashable = None  # the backend's own choices, such as a tile shape
+
+
+class Memory(NamedTuple):
+    """An allocation, which lasts as long as `owner` does."""
+
+    address: int
+    owner: object
+
+
+class Backend(Protocol):
+    @property
+    def name(self) -> str:
+        """`"cpu"` or `"cuda"`."""
+
+    @property
+    def route_names(self) -> tuple[str, ...]: ...
+
+    def select(self, work: Work, forced: str | None = None, tune: bool = False) -> Route:
+        """Return the route named `forced` if it accepts the work, and otherwise the fastest."""
+
+    def bind(self, route: Route) -> Launch: ...
+
+    def allocate(self, nbytes: int) -> Memory:
+        """Return uninitialised memory that suits any dtype, or raise `OutOfMemoryError`."""
+
+    def upload(self, array: np.ndarray[Any, Any]) -> Memory:
+        """Return memory on the device with the contents of a C-contiguous host array."""
+
+    def free_bytes(self) -> int: ...
+
+    def rates(self, dtype: DType) -> Rates: ...
+
+
+def forced_route() -> str | None:
+    """Return the route that the user asks for in the environment."""
+    return os.environ.get("DOTGEN_ROUTE") or None

@@ -1,0 +1,1 @@
+"""Types, errors and limits that every other room shares."""

@@ -1,0 +1,43 @@
+"""The activations that an epilogue can apply, and their definitions in NumPy."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Activation(NamedTuple):
+    name: str
+    alpha: float = 1.0
+    beta: float = 0.0
+
+
+def _logistic(x: Any) -> Any:
+    decay = np.exp(-np.abs(x))  # never overflows
+    return np.where(x < 0, decay, 1) / (1 + decay)
+
+
+# Each is a function of (x, alpha, beta) that keeps a nan. Position + 1 is the code in the kernels.
+DEFINITIONS: dict[str, Callable[[Any, Any, Any], Any]] = {
+    "relu": lambda x, a, b: np.where(x < 0, a * x if a else 0, x),
+    "tanh": lambda x, a, b: np.tanh(x),
+    "elu": lambda x, a, b: np.where(x < 0, a * np.expm1(np.minimum(x, 0)), x),
+    "square": lambda x, a, b: x * x,
+    "abs": lambda x, a, b: np.abs(x),
+    "linear": lambda x, a, b: a * x + b,
+    "bounded_relu": lambda x, a, b: np.minimum(np.maximum(x, 0), a),
+    "soft_relu": lambda x, a, b: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
+    "logistic": lambda x, a, b: _logistic(x),
+    "exp": lambda x, a, b: np.exp(x),
+    "swish": lambda x, a, b: x * _logistic(a * x),
+}
+CODES = {name: code for code, name in enumerate(DEFINITIONS, 1)}
+
+# These take integers to integers, given whole parameters.
+EXACT = frozenset({"relu", "square", "abs", "linear", "bounded_relu"})
+
+
+def activate(activation: Activation, x: Any) -> Any:
+    """Return the activation of a NumPy array, computed in the array's own dtype."""
+    alpha, beta = np.array(activation[1:]).astype(x.dtype)
+    return DEFINITIONS[activation.name](x, alpha, beta)

@@ -1,0 +1,74 @@
+"""The 15 dtypes that the kernels take, and how they promote and cast."""
+
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+DType: TypeAlias = np.dtype[Any]
+
+BOOL: DType = np.dtype(np.bool_)
+INT8: DType = np.dtype(np.int8)
+INT16: DType = np.dtype(np.int16)
+INT32: DType = np.dtype(np.int32)
+INT64: DType = np.dtype(np.int64)
+UINT8: DType = np.dtype(np.uint8)
+UINT16: DType = np.dtype(np.uint16)
+UINT32: DType = np.dtype(np.uint32)
+UINT64: DType = np.dtype(np.uint64)
+FLOAT16: DType = np.dtype(np.float16)
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+COMPLEX64: DType = np.dtype(np.complex64)
+COMPLEX128: DType = np.dtype(np.complex128)
+
+INTEGERS = (INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64)
+HALVES = (FLOAT16, BFLOAT16)
+FLOATS = (*HALVES, FLOAT32, FLOAT64)
+COMPLEXES = (COMPLEX64, COMPLEX128)
+DTYPES = (BOOL, *INTEGERS, *FLOATS, *COMPLEXES)
+
+# A dtype's position in DTYPES is its code in the compiled kernels.
+CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
+# `dtype.name` takes microseconds to compute.
+NAMES = {dtype: dtype.name for dtype in DTYPES}
+BY_NAME = {name: dtype for dtype, name in NAMES.items()}
+
+_KIND_RANKS = {
+    dtype: rank for rank, kind in enumerate([(BOOL,), INTEGERS, FLOATS, COMPLEXES]) for dtype in kind
+}
+
+
+def promote(dtypes: Iterable[DType]) -> DType:
+    """Return NumPy's common type, with bfloat16 promoting as float16 does, and both together to float32."""
+    distinct = set(dtypes)
+    if len(distinct) == 1:
+        return distinct.pop()
+    if BFLOAT16 not in distinct:
+        return np.result_type(*distinct)
+    stand_in = FLOAT32 if FLOAT16 in distinct else FLOAT16
+    common: DType = np.result_type(stand_in, *(distinct - {BFLOAT16}))
+    return BFLOAT16 if common == FLOAT16 else common
+
+
+def can_cast(source: DType, target: DType, casting: Any) -> bool:
+    """Return whether `casting` allows the cast, with bfloat16 as a float of float16's width."""
+    if source == target:
+        return True
+    if source in HALVES and target in HALVES:
+        return casting in ("same_kind", "unsafe")
+    return np.can_cast(
+        FLOAT16 if source == BFLOAT16 else source, FLOAT16 if target == BFLOAT16 else target, casting
+    )
+
+
+def accumulator_for(dtype: DType) -> DType:
+    """Return the type of the sums and intermediates behind a result of `dtype`."""
+    return FLOAT32 if dtype in HALVES else dtype
+
+
+def converts_on_load(source: DType, accumulator: DType) -> bool:
+    """Return whether kernels read `source` as `accumulator`: never towards a lesser kind of number."""
+    return _KIND_RANKS[source] <= _KIND_RANKS[accumulator]

@@ -1,0 +1,55 @@
+"""The errors that dotgen raises. Each also derives from the built-in that NumPy would raise."""
+
+from dotgen.core.limits import MAX_MESSAGE_LENGTH
+
+
+class DotgenError(Exception):
+    """The base of every error that dotgen raises."""
+
+    def __init__(self, message: str) -> None:
+        if len(message) > MAX_MESSAGE_LENGTH:
+            half = (MAX_MESSAGE_LENGTH - 5) // 2
+            message = f"{message[:half]} ... {message[-half:]}"
+        super().__init__(message)
+
+
+class SpecError(DotgenError, ValueError):
+    """A spec, a sublist or a set of dimension numbers cannot be read."""
+
+
+class ShapeError(DotgenError, ValueError):
+    """Shapes disagree with each other or with the spec."""
+
+
+class OptionError(DotgenError, ValueError):
+    """An option has a value that it does not take."""
+
+
+class PathError(DotgenError, ValueError, RuntimeError):
+    """An explicit path does not contract the operands. NumPy raises either built-in."""
+
+
+class LimitError(DotgenError, ValueError):
+    """The input is past one of dotgen's limits."""
+
+
+class ArgumentError(DotgenError, TypeError):
+    """An argument is of the wrong kind."""
+
+
+class DTypeError(DotgenError, TypeError):
+    """A dtype is not supported, or a cast is not allowed."""
+
+
+class DeviceError(DotgenError, RuntimeError):
+    """A device, or what it takes to use it, is missing or has failed."""
+
+
+class OutOfMemoryError(DotgenError, MemoryError):
+    """A result or an intermediate does not fit."""
+
+
+def brief(value: object, width: int = 60) -> str:
+    """Return a user's value as text that fits in a message."""
+    text = repr(value[: width + 1] if isinstance(value, str | bytes | tuple | list) else value)
+    return text if len(text) <= width else text[: width - 3] + "..."

@@ -1,0 +1,35 @@
+"""A space is one array library on one device: how the runtime reads and makes its arrays."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+from dotgen.backends.interface import Backend
+from dotgen.core.dtypes import DType
+
+
+class Space(Protocol):
+    """Its arrays have NumPy's `shape`, `strides` (in bytes) and `dtype`. One object for each device."""
+
+    @property
+    def name(self) -> str:
+        """The device as a message names it, such as `"cpu"` or `"cuda:1"`."""
+
+    @property
+    def backend(self) -> Backend: ...
+
+    def address(self, array: Any) -> int:
+        """Return the address of the array's first element."""
+
+    def empty(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType) -> Any:
+        """Return a new array with these dense strides, in bytes, or raise `OutOfMemoryError`."""
+
+    def view(self, array: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+        """Return a view that starts at the array's first element, with strides in bytes."""
+
+    def activate(self) -> AbstractContextManager[object]:
+        """Return a context in which the backend's allocations and launches go to this device."""
+
+
+# Finds the space of a device array by the array's type. A library is added when it is first seen.
+DEVICE_ARRAYS: dict[type, Callable[[Any], Space]] = {}

@@ -1,0 +1,1 @@
+"""From labels and sizes to an order. Knows no IR and no array."""

@@ -1,0 +1,1 @@
+"""Kernel sources. The CUDA headers are installed, because NVRTC compiles them at run time."""
