@@ -25,6 +25,12 @@ class OptionError(DotgenError, ValueError):
     """An option has a value that it does not take."""
 
 
+class SearchNameError(OptionError, KeyError):
+    """`optimize` names no search."""
+
+    __str__ = Exception.__str__  # KeyError would put the message in quotes
+
+
 class PathError(DotgenError, ValueError, RuntimeError):
     """An explicit path does not contract the operands. NumPy raises either built-in."""
 

@@ -1,6 +1,8 @@
 """What the planner is asked, and what it answers."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
+
+Pairs: TypeAlias = tuple[tuple[int, int], ...]
 
 
 class Network(NamedTuple):
@@ -17,4 +19,4 @@ class Order(NamedTuple):
     A label that only one term has, and the output lacks, is summed before any pair.
     """
 
-    pairs: tuple[tuple[int, int], ...]
+    pairs: Pairs

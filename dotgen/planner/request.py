@@ -1,0 +1,58 @@
+"""Read the many forms of `optimize=`."""
+
+from collections.abc import Callable, Sequence
+from math import inf
+from numbers import Real
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from dotgen.core.errors import ArgumentError, OptionError, brief
+from dotgen.planner.paths import optimiser_named
+
+Effort = Literal["greedy", "default", "optimal"]
+
+
+class Request(NamedTuple):
+    """A path, an optimiser or our own search. The effort also orders a path's longer steps."""
+
+    effort: Effort = "default"
+    path: Sequence[Any] | None = None
+    optimiser: Callable[..., Any] | None = None
+    limit: float = inf  # NumPy's bound on the elements of an intermediate
+
+
+_DEFAULT = Request()
+_NAMED = {"auto": _DEFAULT, "greedy": Request("greedy"), "optimal": Request("optimal")}
+
+
+def read_request(optimize: Any) -> Request:
+    if optimize is None or isinstance(optimize, bool | np.bool_):
+        return _DEFAULT
+    if isinstance(optimize, str):
+        return _NAMED.get(optimize) or Request(optimiser=optimiser_named(optimize))
+    if isinstance(optimize, list | tuple) or (isinstance(optimize, np.ndarray) and optimize.ndim == 2):
+        steps = list(optimize)
+        if not steps or not isinstance(steps[0], str):
+            if not all(isinstance(step, Real) for step in steps) or not steps:
+                return Request(path=steps)
+        elif steps[0] == "einsum_path":
+            return Request(path=steps[1:])
+        elif len(steps) == 2 and isinstance(steps[1], Real):
+            limit = float(steps[1])
+            return read_request(steps[0])._replace(limit=limit if limit >= 0 else inf)
+    elif not isinstance(optimize, type):
+        if hasattr(optimize, "get_path"):  # a cotengra tree
+            return Request(path=optimize.get_path())
+        if callable(optimize):
+            return Request(optimiser=optimize)
+    raise ArgumentError(
+        f"optimize={brief(optimize)} is not a bool, a name, a (name, limit) pair, a path or an optimiser"
+    )
+
+
+def check_seconds(seconds: Any) -> None:
+    if isinstance(seconds, bool) or not isinstance(seconds, Real):
+        raise ArgumentError(f"search_seconds must be a number, not {brief(seconds)}")
+    if not 0 <= float(seconds) < inf:
+        raise OptionError(f"search_seconds must be finite and not negative, not {seconds}")
