@@ -18,12 +18,14 @@ class Prices(NamedTuple):
     element: int
     step: int
     repeats: tuple[int, ...]
+    seconds: float  # that one unit of cost stands for
 
 
 def prices_for(rates: Rates, itemsize: int, count: int) -> Prices:
     """Return the prices on a device, for `count` operands that all change with every call."""
     element = round(itemsize * rates.multiply_adds / rates.bytes)
-    return Prices(element, round(rates.step_seconds * rates.multiply_adds), (1,) * count)
+    step = round(rates.step_seconds * rates.multiply_adds)
+    return Prices(element, step, (1,) * count, 1 / rates.multiply_adds)
 
 
 def cost_of(network: Network, prices: Prices, pairs: Pairs) -> int:

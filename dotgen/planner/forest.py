@@ -1,6 +1,5 @@
 """A network part of the way through its contraction."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from math import prod
 
@@ -68,10 +67,10 @@ class Forest:
         for position, member in enumerate(members):
             for label in sorted(self.terms[member]):
                 inside.setdefault(label, []).append(position)
-        groups: Counter[tuple[bool, tuple[int, ...]]] = Counter()
+        groups: dict[tuple[bool, tuple[int, ...]], int] = {}
         for label, positions in inside.items():
             key = label in self.output or len(self.holders[label]) > len(positions), tuple(positions)
-            groups[key] = (groups[key] or 1) * self.sizes[label]
+            groups[key] = groups.get(key, 1) * self.sizes[label]
         terms: list[list[int]] = [[] for _ in members]
         for label, (_, holders) in enumerate(groups):
             for position in holders:

@@ -13,9 +13,9 @@ NEIGHBOURS = 64
 
 
 def neighbours(forest: Forest, number: int) -> list[int]:
-    """Return live terms that share a label with this one."""
+    """Return live terms that share a summed label with this one."""
     found: dict[int, None] = {}
-    for label in forest.terms[number]:
+    for label in forest.terms[number] - forest.output:
         holders = forest.holders[label]
         if len(holders) > HOLDERS_PER_LABEL:
             holders = dict.fromkeys(islice(reversed(holders), HOLDERS_PER_LABEL))
@@ -44,7 +44,7 @@ def greedy_pairs(network: Network) -> Pairs:
             for other in neighbours(forest, product):
                 offer(other, product)
 
-    # What is left shares no label: outer products, smallest first.
+    # What is left shares no summed label: outer products, smallest first.
     rest = [(elements[number], number) for number in live]
     heapify(rest)
     while len(rest) > 1:

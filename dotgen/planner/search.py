@@ -1,22 +1,38 @@
 """Choose the order of a network."""
 
 from collections.abc import Iterable
-from typing import Any
+from math import inf
+from typing import Any, cast
 
 from dotgen.core.rates import Rates
-from dotgen.planner.cost import Prices, prices_for
-from dotgen.planner.exact import exact_pairs
+from dotgen.planner.anneal import MIN_SWEEPS, anneal, cool
+from dotgen.planner.budget import SECONDS_PER_TERM, Budget
+from dotgen.planner.cost import Prices, cost_of, prices_for
+from dotgen.planner.engine import ENGINE, Engine
 from dotgen.planner.forest import Forest
 from dotgen.planner.greedy import greedy_pairs
 from dotgen.planner.network import Network, Order, Pairs
 from dotgen.planner.paths import ask_optimiser, groups_of
 from dotgen.planner.request import check_seconds, read_request
+from dotgen.planner.simplify import simplify
+
+# The longest exact search, which Ctrl-C has to wait for: 18 terms when compiled, and 14 in Python.
+MAX_EXACT_SECONDS = 0.7
+# The inner loops count in doubles. Beyond this cost they see a network with smaller sizes.
+MAX_COST_BITS = 800
 
 
 def find_order(
-    network: Network, rates: Rates, itemsize: int, optimize: Any = True, search_seconds: float | None = None
+    network: Network,
+    rates: Rates,
+    itemsize: int,
+    optimize: Any = True,
+    search_seconds: float | None = None,
+    *,
+    calls: int = 1,
+    engine: Engine = ENGINE,
 ) -> Order:
-    """Return the order that `optimize` asks for."""
+    """Return the order that `optimize` asks for. The more `calls` it will serve, the longer the search."""
     request = read_request(optimize)
     if search_seconds is not None:
         check_seconds(search_seconds)
@@ -24,21 +40,61 @@ def find_order(
     if count <= 2 and request.path is None:
         return Order(((0, 1),) * (count - 1))
     prices = prices_for(rates, itemsize, count)
+    budget = Budget({"greedy": 0, "default": calls, "optimal": inf}[request.effort], search_seconds)
     path = ask_optimiser(request.optimiser, network) if request.optimiser else request.path
-    return Order(_search(network, prices) if path is None else _follow(network, prices, path))
+    if path is None:
+        return Order(search(engine, network, prices, budget))
+    return Order(_follow(engine, network, prices, path, budget))
 
 
-def _search(network: Network, prices: Prices) -> Pairs:
-    return exact_pairs(network, prices) if len(network.terms) <= 7 else greedy_pairs(network)
-
-
-def _follow(network: Network, prices: Prices, path: Iterable[Any]) -> Pairs:
+def search(engine: Engine, network: Network, prices: Prices, budget: Budget) -> Pairs:
+    """Return the best order that the budget buys."""
+    count = len(network.terms)
+    if count <= 5 or engine.exact_seconds(network) < SECONDS_PER_TERM * count:
+        return engine.exact(network, prices)
     forest = Forest(network)
-    numbers = list(forest.live)
+    whole = forest.part(range(count))
+    repeats = list(prices.repeats)
+    if engine.exact_seconds(whole) > MAX_EXACT_SECONDS:
+        simplify(forest, repeats)
+    if len(forest.live) > 0.8 * count:
+        return _search_whole(engine, whole, prices, budget)
+
+    members = list(forest.live)
+    core_prices = prices._replace(repeats=tuple(repeats[member] for member in members))
+    forest.graft(members, _search_whole(engine, forest.part(members), core_prices, budget))
+    # A short, cool run undoes the joins of the simplification that were not the best.
+    seconds = min(SECONDS_PER_TERM * count / 2, 10 * MIN_SWEEPS * engine.sweep_seconds(whole))
+    return cool(engine, whole, prices, tuple(forest.pairs), 0.05, seconds, budget)[1]
+
+
+def _search_whole(engine: Engine, network: Network, prices: Prices, budget: Budget) -> Pairs:
+    pairs = greedy_pairs(network)
+    if len(pairs) < 2:
+        return pairs
+    cost = cost_of(network, prices, pairs)
+    if cost.bit_length() > MAX_COST_BITS:
+        power = MAX_COST_BITS / cost.bit_length()
+        network = network._replace(sizes=tuple(cast(int, size**power) for size in network.sizes))
+        cost = 2**1000  # above whatever the search finds
+    # An exact search is worth more than annealing for the same time, since it ends the doubt.
+    left = budget.left(len(network.terms), cost * prices.seconds)
+    if engine.exact_seconds(network) < min(MAX_EXACT_SECONDS, inf if budget.calls == inf else 2 * left):
+        budget.spent += engine.exact_seconds(network)
+        return engine.exact(network, prices)
+    return anneal(engine, network, prices, (float(cost), pairs), budget)
+
+
+def _follow(engine: Engine, network: Network, prices: Prices, path: Iterable[Any], budget: Budget) -> Pairs:
+    """Return the order of a path, with a search inside each step of three or more."""
+    forest = Forest(network)
+    numbers, repeats = list(forest.live), list(prices.repeats)
     for group in groups_of(path, len(numbers)):
         members = [numbers[term] for term in group]
+        inner = prices._replace(repeats=tuple(repeats[term] for term in group))
         pairs: Pairs = ((0, 1),) * (len(members) - 1)
         if len(members) > 2:
-            pairs = _search(forest.part(members), prices._replace(repeats=(1,) * len(members)))
+            pairs = search(engine, forest.part(members), inner, budget)
         numbers.append(forest.graft(members, pairs))
+        repeats.append(max(inner.repeats))
     return tuple(forest.pairs)

@@ -1,0 +1,6 @@
+from dotgen.planner.cost import Prices
+from dotgen.planner.network import Network, Pairs
+from dotgen.planner.rotations import Schedule, Tree
+
+def exact(network: Network, prices: Prices, /) -> Pairs: ...
+def anneal(network: Network, prices: Prices, start: Pairs, schedule: Schedule, /) -> tuple[Tree, Tree]: ...

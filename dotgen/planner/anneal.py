@@ -1,0 +1,73 @@
+"""Improve an order by simulated annealing, in ever longer runs from varied starts."""
+
+from itertools import count, cycle
+from math import ceil, inf
+
+from dotgen.planner.budget import Budget
+from dotgen.planner.cost import Prices
+from dotgen.planner.engine import Engine
+from dotgen.planner.network import Network, Pairs
+from dotgen.planner.rotations import Schedule, Tree
+from dotgen.planner.sweep import sweep_pairs, sweep_seconds
+
+# Where each run starts, and how hot. Tuned on lattices, circuits, random graphs, chains and
+# graphical models: fresh starts find the broad shape, and the runs from the best refine it.
+RUNS = (("first", 0.5), ("best", 0.15), ("sweep", 0.5), ("best", 0.3), ("first", 0.2), ("sweep", 0.3))
+# A run takes this share of what was spent before it.
+GROWTH = 0.12
+MIN_SWEEPS = 100
+# The longest call of the inner loop, and so the longest that Ctrl-C waits.
+SEGMENT_SECONDS = 0.1
+# To hand a network to the inner loop and read its trees back, in sweeps.
+CALL_SWEEPS = 15
+# The compiled loop keeps a bit for each node and label: this many terms times labels take 128 MiB.
+MAX_TERMS_BY_LABELS = 2**29
+
+
+def cool(
+    engine: Engine,
+    network: Network,
+    prices: Prices,
+    start: Pairs,
+    temperature: float,
+    seconds: float,
+    budget: Budget,
+    cap: float = inf,
+) -> Tree:
+    """Return the best tree of one run from `temperature` down to zero."""
+    best: Tree = (inf, start)
+    if len(network.terms) * len(network.sizes) > MAX_TERMS_BY_LABELS:
+        budget.spent += seconds
+        return best
+    segments = ceil(seconds / SEGMENT_SECONDS)
+    sweeps = ceil(seconds / segments / engine.sweep_seconds(network))
+    for segment in range(segments, 0, -1):
+        budget.spent += (sweeps + CALL_SWEEPS) * engine.sweep_seconds(network)
+        first, last = (temperature * point / segments for point in (segment, segment - 1))
+        schedule = Schedule(first, last, cap, sweeps, seed=round(budget.spent * 1e9))
+        (_, start), found = engine.anneal(network, prices, start, schedule)
+        best = min(best, found, key=lambda tree: tree[0])
+        if budget.is_overdue():
+            break
+    return best
+
+
+def anneal(engine: Engine, network: Network, prices: Prices, first: Tree, budget: Budget) -> Pairs:
+    """Return the best order found within the budget, which is never worse than `first`."""
+    best, terms = first, len(network.terms)
+    sweep = engine.sweep_seconds(network)
+    for seed, (origin, temperature) in zip(count(), cycle(RUNS)):
+        left = budget.left(terms, best[0] * prices.seconds)
+        if left < sweep * CALL_SWEEPS:
+            break
+        start = best[1] if origin == "best" else first[1]
+        if origin == "sweep" and left > 4 * sweep_seconds(network):
+            start = sweep_pairs(network, seed)
+            budget.spent += sweep_seconds(network)
+        # Runs start short even when much is left, since a better order earns less of a search.
+        seconds = max(MIN_SWEEPS * sweep, min(left / 40, 2 * budget.spent), GROWTH * budget.spent)
+        found = cool(engine, network, prices, start, temperature, min(seconds, left), budget)
+        # A gain below rounding would only shuffle orders of equal cost.
+        if found[0] < best[0] * (1 - 1e-9):
+            best = found
+    return best[1]

@@ -1,0 +1,187 @@
+"""The searches, compiled and in Python, against brute force and known answers."""
+
+import _thread
+import random
+import threading
+from functools import cache
+from itertools import combinations, pairwise, product
+from math import inf, prod
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dotgen.core.rates import Rates
+from dotgen.planner.cost import Prices, cost_of
+from dotgen.planner.engine import ENGINE, PYTHON
+from dotgen.planner.forest import Forest
+from dotgen.planner.greedy import greedy_pairs
+from dotgen.planner.network import Network
+from dotgen.planner.rotations import Schedule
+from dotgen.planner.search import find_order
+
+RATES = Rates(5e10, 2.5e10, 2e-6)
+FLOPS_ONLY = Rates(5e10, inf, 0)
+unbuilt = pytest.mark.skipif(ENGINE is PYTHON, reason="the planner's extension is not built")
+engines = pytest.mark.parametrize(
+    "engine", [pytest.param(PYTHON, id="python"), pytest.param(ENGINE, id="compiled", marks=unbuilt)]
+)
+seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
+
+
+@st.composite
+def problems(draw, least, most):
+    """Networks with hyperedges, scalars, lone labels, separate parts and sizes of 0 and 1."""
+    sizes = draw(st.lists(st.sampled_from([0, 1, 2, 2, 3, 5, 9, 40]), min_size=1, max_size=most + 3))
+    term = st.lists(st.integers(0, len(sizes) - 1), unique=True, max_size=4).map(tuple)
+    terms = draw(st.lists(term, min_size=least, max_size=most))
+    output = tuple(label for label in draw(term) if any(label in term for term in terms))
+    repeats = tuple(draw(st.sampled_from([1, 1, 50])) for _ in terms)
+    prices = Prices(draw(st.sampled_from([0, 16])), draw(st.sampled_from([0, 100])), repeats, 1e-10)
+    return Network(tuple(terms), output, tuple(sizes)), prices
+
+
+def recount(network, prices, pairs):
+    """The cost of an order, straight from the definition of the prices."""
+    live = {number: set(term) for number, term in enumerate(network.terms)}
+    repeats = list(prices.repeats)
+
+    def needed(labels, skip=None):
+        return labels & set(network.output).union(*(term for n, term in live.items() if n != skip))
+
+    def elements(labels):
+        return prod(network.sizes[label] or 1 for label in labels)
+
+    live = {number: needed(term, number) for number, term in live.items()}
+    total = 0
+    for first, second in pairs:
+        a, b = live.pop(first), live.pop(second)
+        live[len(repeats)] = result = needed(a | b)
+        repeats.append(max(repeats[first], repeats[second]))
+        moved = elements(a) + elements(b) + elements(result)
+        total += repeats[-1] * (elements(a | b) + prices.element * moved + prices.step)
+    assert len(live) == 1
+    return total
+
+
+def multiply_adds(network, pairs):
+    return recount(network, Prices(0, 0, (1,) * len(network.terms), 1), pairs)
+
+
+def every_order(live, number):
+    if len(live) == 1:
+        yield ()
+    for pair in combinations(live, 2):
+        for rest in every_order([n for n in live if n not in pair] + [number], number + 1):
+            yield (pair, *rest)
+
+
+def chain(sizes):
+    return Network(tuple(pairwise(range(len(sizes)))), (0, len(sizes) - 1), tuple(sizes))
+
+
+def lattice(rows, columns, size):
+    """A closed grid, with its sites shuffled so that their numbers give nothing away."""
+    sites = list(product(range(rows), range(columns)))
+    random.Random(0).shuffle(sites)
+    bonds = [(a, b) for a, b in combinations(sites, 2) if abs(a[0] - b[0]) + abs(a[1] - b[1]) == 1]
+    terms = tuple(tuple(label for label, bond in enumerate(bonds) if site in bond) for site in sites)
+    return Network(terms, (), (size,) * len(bonds)), sites
+
+
+@engines
+@seeded
+@given(problems(1, 5))
+def test_the_exact_search_matches_brute_force(engine, problem):
+    count = len(problem[0].terms)
+    least = min(recount(*problem, pairs) for pairs in every_order(list(range(count)), count))
+    assert recount(*problem, engine.exact(*problem)) == least
+
+
+@engines
+@seeded
+@given(problems(3, 14))
+def test_annealing_keeps_a_true_count_of_the_cost(engine, problem):
+    network, prices = problem
+    whole = Forest(network).part(range(len(network.terms)))
+    start = greedy_pairs(whole)
+    assert cost_of(network, prices, start) == recount(network, prices, start)
+    last, best = engine.anneal(whole, prices, start, Schedule(2, 0.1, inf, 20, 1))
+    for cost, pairs in last, best:
+        assert cost == pytest.approx(recount(network, prices, pairs), rel=1e-9)
+    assert best[0] <= min(last[0], recount(network, prices, start)) * (1 + 1e-9)
+
+
+@engines
+@seeded
+@given(problems(6, 30))
+def test_any_network_gets_a_whole_order_and_the_same_one_twice(engine, problem):
+    network, _ = problem
+    order = find_order(network, RATES, 8, engine=engine)
+    assert sorted(sum(order.pairs, ())) == list(range(2 * len(network.terms) - 2))
+    assert all(max(pair) < number for number, pair in enumerate(order.pairs, len(network.terms)))
+    assert find_order(network, RATES, 8, engine=engine) == order
+
+
+@engines
+def test_a_matrix_chain_comes_close_to_the_textbook_optimum(engine):
+    sizes = random.Random(1).choices(range(20, 900), k=41)
+
+    @cache
+    def least(i, j):
+        splits = range(i + 1, j)
+        return min((least(i, k) + least(k, j) + sizes[i] * sizes[k] * sizes[j] for k in splits), default=0)
+
+    order = find_order(chain(sizes), FLOPS_ONLY, 8, calls=100, engine=engine)
+    assert multiply_adds(chain(sizes), order.pairs) <= 1.05 * least(0, 40)
+
+
+@unbuilt
+def test_a_lattice_costs_no_more_than_a_sweep_along_its_length():
+    network, sites = lattice(7, 14, 3)
+    first, *others = sorted(range(len(sites)), key=lambda number: sites[number][::-1])
+    by_columns = zip([first, *range(len(sites), 2 * len(sites) - 2)], others, strict=True)
+    order = find_order(network, FLOPS_ONLY, 8, calls=1000)
+    assert multiply_adds(network, order.pairs) <= multiply_adds(network, by_columns)
+
+
+def test_memory_traffic_outweighs_a_few_multiply_adds():
+    # ab,bc,cd->ad: (ab)(bc) takes fewer multiply-adds, but its product is 17 times as large.
+    network = Network(((0, 1), (1, 2), (2, 3)), (0, 3), (10, 24, 1000, 24))
+    assert sorted(find_order(network, FLOPS_ONLY, 8).pairs[0]) == [0, 1]
+    assert sorted(find_order(network, RATES, 8).pairs[0]) == [1, 2]
+
+
+@engines
+def test_costs_beyond_a_double_do_not_overflow(engine):
+    network, _ = lattice(6, 6, 2**200)
+    order = find_order(network, RATES, 8, engine=engine)
+    assert 2**1024 < multiply_adds(network, order.pairs) < (2**200) ** 10
+
+
+def test_optimal_on_a_large_network_ends_with_a_good_order():
+    network = chain([30] * 24 + [1])
+    assert multiply_adds(network, find_order(network, RATES, 8, "optimal").pairs) == 23 * 30 * 30
+
+
+def test_a_label_that_thousands_of_terms_share_is_ordered():
+    count = 3000
+    network = Network(tuple((0, n + 1, n + 2) for n in range(count)), (), (100,) + (8,) * (count + 1))
+    pairs = find_order(network, RATES, 8, "greedy").pairs
+    assert cost_of(network, Prices(0, 0, (1,) * count, 1), pairs) <= count * 100 * 8**3
+
+
+@engines
+def test_ctrl_c_stops_a_long_search(engine):
+    network, _ = lattice(6, 6, 2)
+    timer = threading.Timer(0.2, _thread.interrupt_main)
+    timer.start()
+    with pytest.raises(KeyboardInterrupt):
+        find_order(network, RATES, 8, search_seconds=600, engine=engine)
+
+
+@unbuilt
+@pytest.mark.parametrize("pairs", [(), ((0, 1), (0, 2)), ((0, 4), (1, 2)), ((0, 1), (2, -1)), ((0, 1, 2),)])
+def test_the_extension_refuses_a_broken_order(pairs):
+    with pytest.raises(ValueError, match=r"order|term|index"):
+        ENGINE.anneal(chain([2] * 4), Prices(0, 0, (1, 1, 1), 1), pairs, Schedule(1, 0, inf, 1, 0))
