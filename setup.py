@@ -33,7 +33,11 @@ class ParallelBuild(build_ext):
 
         def compile_each(sources: list[str], **options: object) -> list[str]:
             with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-                return [name for names in pool.map(lambda s: compile_all([s], **options), sources) for name in names]
+                return [
+                    name
+                    for names in pool.map(lambda s: compile_all([s], **options), sources)
+                    for name in names
+                ]
 
         self.compiler.compile = compile_each
         super().build_extensions()

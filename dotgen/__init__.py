@@ -1,1 +1,24 @@
-"""An einsum and dot-general engine with its own CPU and CUDA kernels."""
+"""An einsum and dot-general engine with its own CPU and CUDA kernels.
+
+The names below and the `dotgen.graph` module are the public surface; every other module is private.
+"""
+
+from dotgen.api import batch_dot, dot, dot_general, einsum, matmul, tensordot, transpose
+from dotgen.core.errors import DotgenError
+from dotgen.ir.ops import DotDimensionNumbers
+from dotgen.plans import Plan, plan
+
+__all__ = [
+    "DotDimensionNumbers",
+    "DotgenError",
+    "Plan",
+    "batch_dot",
+    "dot",
+    "dot_general",
+    "einsum",
+    "matmul",
+    "plan",
+    "tensordot",
+    "transpose",
+]
+__version__ = "0.1.0"

@@ -1,5 +1,7 @@
 """The errors that dotgen raises. Each also derives from the built-in that NumPy would raise."""
 
+import numpy as np
+
 from dotgen.core.limits import MAX_MESSAGE_LENGTH
 
 
@@ -45,6 +47,14 @@ class ArgumentError(DotgenError, TypeError):
 
 class DTypeError(DotgenError, TypeError):
     """A dtype is not supported, or a cast is not allowed."""
+
+
+class MixedDeviceError(DotgenError, TypeError, ValueError):
+    """The arrays of one call are on different devices. CuPy raises either built-in."""
+
+
+class AxisError(DotgenError, np.exceptions.AxisError):
+    """An axis is out of range."""
 
 
 class DeviceError(DotgenError, RuntimeError):

@@ -1,14 +1,16 @@
 """A space is one array library on one device: how the runtime reads and makes its arrays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
+
+import numpy as np
 
 from dotgen.backends.interface import Backend
 from dotgen.core.dtypes import DType
 
 
-class Space(Protocol):
+class Space(Hashable, Protocol):
     """Its arrays have NumPy's `shape`, `strides` (in bytes) and `dtype`. One object for each device."""
 
     @property
@@ -26,6 +28,9 @@ class Space(Protocol):
 
     def view(self, array: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
         """Return a view that starts at the array's first element, with strides in bytes."""
+
+    def from_host(self, array: np.ndarray[Any, Any]) -> Any:
+        """Return a NumPy array's contents as an array of this space."""
 
     def activate(self) -> AbstractContextManager[object]:
         """Return a context in which the backend's allocations and launches go to this device."""

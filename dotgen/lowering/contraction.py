@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from math import prod
 from typing import NamedTuple, TypeAlias
 
-from dotgen.core.activations import Activation
 from dotgen.core.dtypes import DType
+from dotgen.core.epilogue import Epilogue as Epilogue
 
 
 class Mode(NamedTuple):
@@ -21,19 +21,6 @@ class Mode(NamedTuple):
     rhs: int
     out: int
     addend: int = 0
-
-
-class Epilogue(NamedTuple):
-    """`activation(alpha * sum + beta * addend)`, computed in the accumulator's type.
-
-    A factor of exactly 1 is not multiplied by, which keeps complex infinities whole. The factors are
-    whole numbers for an integer accumulator, and 1 for bool. An activation needs an accumulator of
-    float32 or float64, or of int32 if it is one of `activations.EXACT`.
-    """
-
-    alpha: complex = 1
-    beta: complex = 1
-    activation: Activation | None = None
 
 
 class Contraction(NamedTuple):

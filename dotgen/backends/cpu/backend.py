@@ -1,0 +1,49 @@
+"""The CPU backend: which route takes a step."""
+
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from dotgen.backends.cpu import blas, fallback, memory
+from dotgen.backends.interface import Launch, Memory, Route
+from dotgen.core.dtypes import DType
+from dotgen.core.memory import free_host_bytes
+from dotgen.core.rates import Rates
+from dotgen.lowering.contraction import Contraction, Work
+
+HAS_EXTENSION = find_spec("dotgen._native") is not None
+
+
+class CpuBackend:
+    name = "cpu"
+    route_names: tuple[str, ...] = ("numpy", "blas", "packed", "small", "stream")
+
+    def select(self, work: Work, forced: str | None = None, tune: bool = False) -> Route:
+        rates = self.rates(work.accumulator if isinstance(work, Contraction) else work.dtypes[-1])
+        seconds = 2e-5 + work.bytes_moved / rates.bytes
+        if isinstance(work, Contraction):
+            seconds += work.multiply_adds / rates.multiply_adds
+            if forced != "numpy" and blas.accepts(work):
+                return Route("blas", work, seconds)
+        return Route("numpy", work, 2 * seconds, fallback.scratch_bytes(work))
+
+    def bind(self, route: Route) -> Launch:
+        if route.name == "blas" and isinstance(route.work, Contraction):
+            return blas.bind(route.work)
+        return fallback.bind(route.work)
+
+    def allocate(self, nbytes: int) -> Memory:
+        return memory.allocate(nbytes)
+
+    def upload(self, array: np.ndarray[Any, Any]) -> Memory:
+        return Memory(memory.address_of(array), array)
+
+    def free_bytes(self) -> int:
+        return free_host_bytes()
+
+    def rates(self, dtype: DType) -> Rates:
+        return Rates(3.2e11 / max(4, dtype.itemsize), 2e10, 2e-7)
+
+
+CPU = CpuBackend()

@@ -1,0 +1,57 @@
+"""The BLAS route: steps whose strides already form a GEMM, through NumPy's matmul, with no copy."""
+
+import numpy as np
+
+from dotgen.backends.cpu.memory import array_at
+from dotgen.backends.interface import Launch
+from dotgen.core import dtypes
+from dotgen.core.epilogue import PLAIN
+from dotgen.lowering.contraction import Contraction
+
+_BLAS_DTYPES = (dtypes.FLOAT32, dtypes.FLOAT64, *dtypes.COMPLEXES)
+# BLAS adds its blocks of k one after another, which is accurate enough only up to about here.
+_LONGEST_SUM = 2**15
+_LARGEST_INDEX = 2**31 - 1
+
+
+def accepts(work: Contraction) -> bool:
+    dtype = work.accumulator
+    if dtype not in _BLAS_DTYPES or not dtype == work.lhs_dtype == work.out_dtype or work.rhs_dtype is None:
+        return False
+    if work.rhs_dtype != dtype or work.conjugate_lhs or work.conjugate_rhs:
+        return False
+    if work.epilogue != PLAIN or work.addend_dtype is not None:
+        return False
+    if not len(work.m) == len(work.n) == len(work.k) == 1:
+        return False
+    (m,), (n,), (k,) = work.m, work.n, work.k
+    return (
+        k.extent <= _LONGEST_SUM
+        and _is_matrix(m.extent, m.lhs, k.extent, k.lhs)
+        and _is_matrix(k.extent, k.rhs, n.extent, n.rhs)
+        and _is_matrix(m.extent, m.out, n.extent, n.out)
+    )
+
+
+def _is_matrix(rows: int, row_stride: int, columns: int, column_stride: int) -> bool:
+    by_rows = column_stride == 1 and columns <= row_stride <= _LARGEST_INDEX
+    return by_rows or (row_stride == 1 and rows <= column_stride <= _LARGEST_INDEX)
+
+
+def bind(work: Contraction) -> Launch:
+    (m,), (n,), (k,) = work.m, work.n, work.k
+    batch, dtype = work.batch[::-1], work.accumulator
+
+    def layout(rows: int, columns: int, field: str) -> tuple[list[int], list[int]]:
+        modes = (*batch, (m, k, n)[rows], (m, k, n)[columns])
+        return [mode.extent for mode in modes], [getattr(mode, field) for mode in modes]
+
+    left, right, result = layout(0, 1, "lhs"), layout(1, 2, "rhs"), layout(0, 2, "out")
+
+    def launch(lhs: int, rhs: int, addend: int, out: int) -> None:
+        with np.errstate(all="ignore"):
+            np.matmul(
+                array_at(lhs, *left, dtype), array_at(rhs, *right, dtype), out=array_at(out, *result, dtype)
+            )
+
+    return launch

@@ -1,0 +1,46 @@
+"""Host memory by address: allocate it, and see it as a NumPy array."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dotgen.backends.interface import Memory
+from dotgen.core.dtypes import DType
+from dotgen.core.memory import out_of_memory
+
+Array: TypeAlias = np.ndarray[Any, Any]
+
+_ALIGNMENT = 64
+
+
+class _Exposed:
+    __slots__ = ("__array_interface__",)
+
+    def __init__(self, interface: dict[str, Any]) -> None:
+        self.__array_interface__ = interface
+
+
+def address_of(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def array_at(address: int, extents: Sequence[int], strides: Sequence[int], dtype: DType) -> Array:
+    """Return an array over memory that someone else keeps alive. Strides count elements."""
+    interface = {
+        "version": 3,
+        "data": (address, False),
+        "shape": tuple(extents),
+        "strides": tuple([stride * dtype.itemsize for stride in strides]),
+        "typestr": dtype.str,
+    }
+    return np.asarray(_Exposed(interface)).view(dtype)
+
+
+def allocate(nbytes: int) -> Memory:
+    try:
+        block = np.empty(nbytes + _ALIGNMENT, np.uint8)
+    except (MemoryError, ValueError):
+        raise out_of_memory("an intermediate", nbytes) from None
+    address = address_of(block)
+    return Memory(address + -address % _ALIGNMENT, block)

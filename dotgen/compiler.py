@@ -1,0 +1,66 @@
+"""The one list of passes: from a graph to a schedule with routes, and from there to arrays."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from dotgen.backends.interface import Backend, Route, forced_route
+from dotgen.core.errors import OptionError, brief
+from dotgen.interop.space import Space
+from dotgen.ir.node import Node
+from dotgen.lowering.schedule import Layout, Schedule, Strides, lower
+from dotgen.passes.order import order_einsums
+from dotgen.runtime.program import Program, select_routes
+
+
+class Compiled(NamedTuple):
+    """Plain data, which needs no device."""
+
+    schedule: Schedule
+    routes: tuple[Route, ...]
+
+
+def compile_graph(
+    parameters: Sequence[Node],
+    strides: Sequence[Strides],
+    outputs: Sequence[Node],
+    output_strides: Sequence[Strides | None],
+    backend: Backend,
+    tune: bool = False,
+) -> Compiled:
+    """Compile for parameters with these strides. An output whose strides are None gets the fastest."""
+    outputs = order_einsums(outputs, backend)
+    schedule = lower(parameters, strides, outputs, output_strides)
+    return Compiled(schedule, select_routes(schedule, backend, _checked_route(backend), tune))
+
+
+def _checked_route(backend: Backend) -> str | None:
+    forced = forced_route()
+    if forced is not None and forced not in backend.route_names:
+        names = ", ".join(backend.route_names)
+        raise OptionError(f"DOTGEN_ROUTE is {brief(forced)}, but the {backend.name} routes are {names}")
+    return forced
+
+
+class Executable:
+    """A compiled graph, bound to a space."""
+
+    def __init__(self, compiled: Compiled, space: Space) -> None:
+        self.space = space
+        self.schedule = compiled.schedule
+        with space.activate():
+            self.program = Program(compiled.schedule, compiled.routes, space.backend)
+        self._results = [(r.shape, byte_strides(r), r.dtype) for r in compiled.schedule.results]
+
+    def __call__(self, arrays: Sequence[Any], results: Sequence[Any] | None = None) -> Sequence[Any]:
+        """Return the results, which are new unless given. All arrays have the schedule's layouts."""
+        space = self.space
+        with space.activate():
+            if results is None:
+                results = [space.empty(*result) for result in self._results]
+            self.program.run([space.address(array) for array in (*arrays, *results)])
+        return results
+
+
+def byte_strides(layout: Layout) -> Strides:
+    width = layout.dtype.itemsize
+    return tuple([stride * width for stride in layout.strides])

@@ -1,0 +1,59 @@
+"""How much host memory is free, and the refusal of what does not fit."""
+
+import os
+from contextlib import suppress
+from math import log10
+from pathlib import Path
+
+from dotgen.core.errors import OutOfMemoryError
+from dotgen.core.limits import MAX_BYTES
+
+# Asking the system takes longer than a small call does, and this much is taken to be there.
+ALWAYS_FREE = 64 * 2**20
+
+
+def free_host_bytes() -> int:
+    """Return the memory that this process could still take, as far as the system says."""
+    return min([MAX_BYTES, *_system_room(), *_cgroup_room(), *_address_room()])
+
+
+def _system_room() -> list[int]:
+    with suppress(OSError, KeyError, ValueError):
+        fields = dict(line.split(":") for line in Path("/proc/meminfo").read_text().splitlines())
+        return [1024 * sum(int(fields[name].split()[0]) for name in ("MemAvailable", "SwapFree"))]
+    with suppress(AttributeError, ValueError, OSError):
+        return [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    return []
+
+
+def _cgroup_room() -> list[int]:
+    """A container's limit. Its usage is left out, since that counts file pages that can be dropped."""
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            return [int(Path("/sys/fs/cgroup", name).read_text())]
+    return []
+
+
+def _address_room() -> list[int]:
+    with suppress(ImportError, OSError, ValueError):
+        import resource
+
+        limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+        if limit != resource.RLIM_INFINITY:
+            mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+            return [max(0, limit - mapped)]
+    return []
+
+
+def describe_bytes(count: int) -> str:
+    """Return a size such as `"1,572,864 bytes (1.5 MiB)"`."""
+    if count > MAX_BYTES:
+        return f"about 10^{log10(count):.0f} bytes"
+    power = max(0, count.bit_length() - 1) // 10
+    unit = f" ({count / 1024**power:.1f} {'KMGTPE'[power - 1]}iB)" if power else ""
+    return f"{count:,} bytes{unit}"
+
+
+def out_of_memory(what: str, needed: int, free: int | None = None) -> OutOfMemoryError:
+    room = "which could not be allocated" if free is None else f"but only {describe_bytes(free)} may be used"
+    return OutOfMemoryError(f"{what} needs {describe_bytes(needed)}, {room}")

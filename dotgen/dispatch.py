@@ -1,0 +1,145 @@
+"""The call cache: from a request and its arrays to a result."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dotgen.backends.interface import forced_route
+from dotgen.call import Call, prepare, result_strides
+from dotgen.core.dtypes import DType
+from dotgen.core.errors import ArgumentError, ShapeError, brief
+from dotgen.core.strides import c_strides, reach, same_layout
+from dotgen.frontend.options import DEFAULTS, Options, checked, supported
+from dotgen.frontend.products import transpose_equation
+from dotgen.frontend.spec import check_operand_count
+from dotgen.interop import host
+from dotgen.interop.arrays import gather
+from dotgen.interop.handlers import Request, handler_for
+from dotgen.interop.host import HOST
+from dotgen.interop.space import Space
+from dotgen.lowering.schedule import Layout
+
+# An array's shape, strides in bytes, and dtype.
+Signature: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], DType]
+
+_CACHED_CALLS = 1024
+
+
+def contract(request: tuple[Any, ...], operands: Sequence[Any], out: Any) -> Any:
+    """Run a request, which may be the plain tuple of a `Request`'s fields."""
+    check_operand_count(len(operands))
+    request = _hashable(Request(*request))
+    if handler := handler_for((*operands, out)):
+        return handler(request, operands, out, contract)
+    space, arrays = gather(operands, out)
+    result = _view(request, arrays[0], space) if len(arrays) == 1 and out is None else None
+    if result is None:
+        result = _compute(request, arrays, out, space)
+    return result[()] if space is HOST and out is None and not result.shape else result
+
+
+def _compute(request: Request, arrays: list[Any], out: Any, space: Space) -> Any:
+    if space is HOST:
+        arrays = [x if host.is_regular(x) else host.regular_copy(x) for x in arrays]
+        if out is not None and not host.is_regular(out):
+            out[...] = _compute(request, arrays, out.astype(out.dtype.newbyteorder("=")), space)
+            return out
+    signatures = tuple([(x.shape, x.strides, x.dtype) for x in arrays])
+    out_signature = None if out is None else (out.shape, out.strides, out.dtype)
+    call = _prepared(request, signatures, out_signature, space, forced_route())
+    if out is not None:
+        start, end = _span(out, space)
+        spans = [_span(x, space) for x in arrays]
+        if any(start < high and low < end for low, high in spans):
+            return _through_spare(request, arrays, out, space)
+    return call(arrays, out)
+
+
+@lru_cache(maxsize=_CACHED_CALLS)
+def _prepared(
+    request: Request, operands: tuple[Signature, ...], out: Signature | None, space: Space, route: str | None
+) -> Call:
+    options = checked(Options(*request.options))
+    equation = request.form(request.arguments, [shape for shape, _, _ in operands])
+    layouts = [layout_of(signature, f"operand {position}") for position, signature in enumerate(operands)]
+    return prepare(equation, layouts, None if out is None else layout_of(out, "out"), options, space)
+
+
+def layout_of(signature: Signature, owner: str) -> Layout:
+    shape, strides, dtype = signature
+    dtype = supported(dtype, f"the dtype of {owner}")
+    width = dtype.itemsize
+    if any(stride % width and extent > 1 for extent, stride in zip(shape, strides, strict=True)):
+        raise ShapeError(f"the strides of {owner} are not whole elements of {dtype}; pass a copy")
+    return Layout(shape, tuple([stride // width for stride in strides]), dtype)
+
+
+def _span(array: Any, space: Space) -> tuple[int, int]:
+    if 0 in array.shape:
+        return 0, 0
+    address = space.address(array)
+    low, high = reach(array.shape, array.strides)
+    return address + low, address + high + array.dtype.itemsize
+
+
+def _through_spare(request: Request, arrays: list[Any], out: Any, space: Space) -> Any:
+    """Compute beside an `out` that overlaps an operand, then copy the result in."""
+    copy = Request(transpose_equation, tuple(range(len(out.shape))), DEFAULTS)
+    with space.activate():
+        spare = space.empty(
+            out.shape, tuple([s * out.dtype.itemsize for s in c_strides(out.shape)]), out.dtype
+        )
+    if Options(*request.options).beta:
+        _compute(copy, [out], spare, space)
+    return _compute(copy, [_compute(request, arrays, spare, space)], out, space)
+
+
+def _view(request: Request, array: Any, space: Space) -> Any:
+    found = _view_of(request, (array.shape, array.strides, array.dtype))
+    if found is None:
+        return None
+    targets, shape, strides = found
+    return host.diagonal_view(array, targets) if space is HOST else space.view(array, shape, strides)
+
+
+@lru_cache(maxsize=_CACHED_CALLS)
+def _view_of(request: Request, operand: Signature) -> tuple[tuple[int, ...], ...] | None:
+    """Return where each axis goes, and the view's shape and strides, if the call computes nothing."""
+    options = checked(Options(*request.options))
+    shape, strides, dtype = operand
+    equation = request.form(request.arguments, [shape])
+    dtype = supported(dtype, "the dtype of operand 0")
+    (term,), output, _ = equation
+    converts = any(t is not None and t != dtype for t in (options.dtype, options.preferred_element_type))
+    if converts or len(output) < len(set(term)) or options.alpha != 1 or options.beta or options.conjugated:
+        return None
+    new = tuple(sum(s for own, s in zip(term, strides, strict=True) if own == label) for label in output)
+    layout = Layout(shape, tuple(stride // dtype.itemsize for stride in strides), dtype)
+    wanted = result_strides(equation.shape, [layout], options.order)
+    if wanted is not None and not same_layout(equation.shape, new, [s * dtype.itemsize for s in wanted]):
+        return None
+    return tuple(map(output.index, term)), equation.shape, new
+
+
+def _hashable(request: Request) -> Request:
+    """Return the request in a form that can key a cache: with tuples for the lists of a path."""
+    try:
+        hash(request.options)
+    except TypeError:
+        options = checked(Options(*request.options))
+        return request._replace(options=options._replace(optimize=_frozen(options.optimize)))
+    return request
+
+
+def _frozen(value: Any, depth: int = 2) -> Any:
+    if isinstance(value, list | tuple | set | np.ndarray) and depth and np.iterable(value):
+        return tuple(_frozen(item, depth - 1) for item in value)
+    try:
+        hash(value)
+    except TypeError:
+        raise ArgumentError(
+            f"optimize must be a name, a path or a hashable optimiser, not {brief(value)}"
+        ) from None
+    return value

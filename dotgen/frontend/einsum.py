@@ -1,0 +1,96 @@
+"""Settle a call's types, and build its einsum node."""
+
+from collections.abc import Sequence
+
+from dotgen.core import dtypes
+from dotgen.core.dtypes import DType
+from dotgen.core.epilogue import PLAIN, Epilogue
+from dotgen.core.errors import DTypeError, OptionError, ShapeError, brief
+from dotgen.frontend.options import Options
+from dotgen.ir import ops
+from dotgen.ir.node import Node
+from dotgen.ir.ops import Einsum, Equation
+
+
+def build_einsum(equation: Equation, operands: Sequence[Node], out: Node | None, options: Options) -> Node:
+    """Return the einsum node of a call with checked options. Its dtype may yet differ from `out`'s."""
+    if out is not None and out.shape != equation.shape:
+        raise ShapeError(
+            f"out has shape {brief(out.shape)}, but the result has shape {brief(equation.shape)}"
+        )
+    if options.beta and out is None:
+        raise OptionError(f"beta={options.beta} scales the old contents of out, so it needs out")
+    common = _common_dtype(operands, out, options)
+    result = common if options.preferred_element_type is None else options.preferred_element_type
+    accumulator = dtypes.accumulator_for(result)
+    if result != common and not _converts(common, result):
+        raise DTypeError(f"preferred_element_type={result} cannot hold products of {common}")
+    if out is not None:
+        _check_cast("the result", result, out.dtype, "out's dtype ", options.casting)
+        if options.preferred_element_type is None:  # NumPy sums in `out`, so it asks this too
+            _check_cast("out", out.dtype, result, "", options.casting)
+    inputs = []
+    for position, operand in enumerate(operands):
+        if position in options.conjugated:
+            operand = ops.conjugate(operand)
+        if operand.dtype != common:
+            _check_cast(f"operand {position}", operand.dtype, common, "", options.casting)
+            # A kernel converts as it reads, unless rounding to `common` on the way would change a value.
+            direct = common == accumulator and _converts(operand.dtype, common)
+            if not direct and not dtypes.can_cast(operand.dtype, common, "safe"):
+                operand = ops.astype(operand, common)
+        inputs.append(operand)
+    epilogue = PLAIN
+    if options.alpha != 1 or options.beta:
+        beta = _factor("beta", options.beta, result) if options.beta else 1
+        epilogue = Epilogue(_factor("alpha", options.alpha, result), beta)
+    if options.beta and out is not None:
+        if not _converts(out.dtype, accumulator):
+            _check_cast("out", out.dtype, accumulator, "", options.casting)
+            out = ops.astype(out, accumulator)
+        inputs.append(out)
+    return ops.einsum(tuple(inputs), Einsum(equation, accumulator, options.precision, epilogue), result)
+
+
+def _common_dtype(operands: Sequence[Node], out: Node | None, options: Options) -> DType:
+    if options.dtype is not None:
+        return options.dtype  # type: ignore[no-any-return]
+    given = [operand.dtype for operand in operands]
+    if options.preferred_element_type is not None:
+        return dtypes.promote(given)
+    common = dtypes.promote(given if out is None else [*given, out.dtype])
+    for factor in (options.alpha, options.beta or 1):
+        if factor != 1 and not _holds(common, factor):
+            # As for a Python scalar in NumPy: the kind of number rises, and a float keeps its width.
+            inexact = common in dtypes.FLOATS or common.kind == "f"
+            wider = {int: dtypes.INT64, float: dtypes.FLOAT64, complex: dtypes.COMPLEX128}[type(factor)]
+            common = dtypes.promote([common, dtypes.COMPLEX64 if inexact else wider])
+    return common
+
+
+def _holds(dtype: DType, factor: complex) -> bool:
+    if dtype == dtypes.BOOL:
+        return factor == 1
+    if dtype in dtypes.INTEGERS:
+        return type(factor) is int
+    return dtype.kind in "cO" or type(factor) is not complex
+
+
+def _factor(name: str, factor: complex, result: DType) -> complex:
+    if not _holds(result, factor):
+        raise DTypeError(f"{name}={factor} cannot scale a result of {result}")
+    if isinstance(factor, int) and result in dtypes.INTEGERS:
+        half = 1 << (8 * result.itemsize - 1)
+        return (factor + half) % (2 * half) - half
+    return factor
+
+
+def _converts(source: DType, target: DType) -> bool:
+    if source in dtypes.CODES and target in dtypes.CODES:
+        return dtypes.converts_on_load(source, target)
+    return dtypes.can_cast(source, target, "same_kind")
+
+
+def _check_cast(what: str, source: DType, target: DType, role: str, casting: str) -> None:
+    if not dtypes.can_cast(source, target, casting):
+        raise DTypeError(f"{what} cannot be cast from {source} to {role}{target} with casting={casting!r}")

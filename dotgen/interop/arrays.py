@@ -1,0 +1,73 @@
+"""Take in a call's arrays: convert what is not one yet, and find the space that they share."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dotgen.core.errors import ArgumentError, MixedDeviceError, OptionError, ShapeError
+from dotgen.interop.host import HOST
+from dotgen.interop.space import DEVICE_ARRAYS, Space
+
+
+def gather(operands: Sequence[Any], out: Any = None) -> tuple[Space, list[Any]]:
+    """Return the space of a call, and its operands as arrays of that space. Checks `out` too."""
+    arrays = []
+    spaces: dict[Space, int] = {}  # with the first operand in each, or -1 for `out`
+    for position, operand in enumerate(operands):
+        space = _space_of(operand)
+        if space is not None:
+            spaces.setdefault(space, position)
+        if type(operand) is not np.ndarray and space in (None, HOST):
+            operand = _as_host_array(operand, f"operand {position}")
+        arrays.append(operand)
+    if out is not None:
+        spaces.setdefault(_space_of_out(out), -1)
+    if len(spaces) > 1:
+        first, second, *_ = (
+            f"{'out' if n < 0 else f'operand {n}'} is on {s.name}" for s, n in spaces.items()
+        )
+        raise MixedDeviceError(f"{first} but {second}; move them to one device first")
+    space = next(iter(spaces), HOST)
+    if space is not HOST:
+        with space.activate():
+            arrays = [space.from_host(x) if type(x) is np.ndarray else x for x in arrays]
+    return space, arrays
+
+
+def _space_of(value: Any) -> Space | None:
+    """Return None for a list or a scalar, which lives nowhere yet."""
+    if isinstance(value, np.ndarray):
+        return HOST
+    find = DEVICE_ARRAYS.get(type(value))
+    if find is None and "cupy" in sys.modules and isinstance(value, sys.modules["cupy"].ndarray):
+        from dotgen.interop.cupy import space_of
+
+        find = DEVICE_ARRAYS[type(value)] = space_of
+    return None if find is None else find(value)
+
+
+def _as_host_array(value: Any, owner: str) -> np.ndarray[Any, Any]:
+    _refuse_mask(value, owner)
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise ShapeError(f"{owner} is not an array: {error}") from None
+    except TypeError as error:
+        raise ArgumentError(f"{owner} is not an array: {error}") from None
+
+
+def _refuse_mask(value: Any, owner: str) -> None:
+    if "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray):
+        raise ArgumentError(f"{owner} is a masked array, whose mask would be lost; pass its .filled(0)")
+
+
+def _space_of_out(out: Any) -> Space:
+    space = _space_of(out)
+    if space is None:
+        raise ArgumentError(f"out must be an array, not {type(out).__name__}")
+    _refuse_mask(out, "out")
+    if space is HOST and not out.flags.writeable:
+        raise OptionError("out is read-only")
+    return space

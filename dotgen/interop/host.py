@@ -1,0 +1,78 @@
+"""NumPy arrays: the space that they form, and their preparation for the kernels."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from dotgen.backends.cpu.backend import CPU
+from dotgen.backends.cpu.memory import Array, address_of
+from dotgen.backends.interface import Backend
+from dotgen.core.dtypes import DType
+from dotgen.core.memory import out_of_memory
+
+
+class _Strided:
+    """Describes a view to NumPy, and keeps the viewed array alive."""
+
+    def __init__(self, base: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> None:
+        self.base = base
+        self.__array_interface__ = {**base.__array_interface__, "shape": shape, "strides": strides}
+
+
+class HostSpace:
+    name = "cpu"
+    backend: Backend = CPU
+
+    def address(self, array: Any) -> int:
+        return address_of(array)
+
+    def empty(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType) -> Any:
+        try:
+            # With strides and no buffer, NumPy allocates, and the array owns its data.
+            return np.ndarray(shape, dtype, strides=None if 0 in shape else strides)
+        except (MemoryError, ValueError):
+            raise out_of_memory("the result", prod(shape) * dtype.itemsize) from None
+
+    def view(self, array: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+        return np.asarray(_Strided(array, shape, strides)).view(array.dtype)
+
+    def from_host(self, array: Array) -> Any:
+        return array
+
+    def activate(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+
+HOST = HostSpace()
+
+
+def is_regular(array: Array) -> bool:
+    """Return whether kernels can address the array: native, aligned, and with whole strides."""
+    if not array.dtype.isnative or not array.flags.aligned:
+        return False
+    width = array.itemsize
+    return array.dtype.kind != "c" or all(stride % width == 0 for stride in array.strides)
+
+
+def regular_copy(array: Array) -> Array:
+    """Return a regular array with the same values. A broadcast axis stays broadcast."""
+    core = array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
+    return np.broadcast_to(core.astype(array.dtype.newbyteorder("=")), array.shape)
+
+
+def diagonal_view(array: Array, targets: Sequence[int]) -> Array:
+    """Return the view whose axis `targets[i]` follows axis i, with the `base` that NumPy would give it."""
+    view, axes = array, list(targets)
+    for target in targets:
+        while axes.count(target) > 1:
+            first = axes.index(target)
+            second = axes.index(target, first + 1)
+            view = view.diagonal(0, first, second)
+            axes = [*axes[:first], *axes[first + 1 : second], *axes[second + 1 :], target]
+    view = view.transpose(sorted(range(len(axes)), key=axes.__getitem__))
+    if array.flags.writeable and not view.flags.writeable:
+        view.flags.writeable = True
+    return view

@@ -1,0 +1,1 @@
+"""The graph of nodes that the passes rewrite."""

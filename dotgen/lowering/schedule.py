@@ -1,0 +1,178 @@
+"""Lower an ordered graph to a flat list of instructions over numbered buffers."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from dotgen.core.dtypes import DType
+from dotgen.core.strides import c_strides
+from dotgen.ir import ops
+from dotgen.ir.node import Node, execution_order
+from dotgen.ir.ops import DotDimensionNumbers, Sum
+from dotgen.lowering.contraction import Work
+from dotgen.lowering.describe import contraction_of, copy_of, loops_of, map_of
+from dotgen.lowering.layout import Loop, choose_strides
+from dotgen.lowering.place import VIEWS, Place
+
+Strides: TypeAlias = tuple[int, ...]
+Slot: TypeAlias = tuple[int, int]  # a buffer, and an offset into it in bytes
+
+NO_SLOT: Slot = (-1, 0)
+
+
+class Layout(NamedTuple):
+    """An array without its data. Strides count elements."""
+
+    shape: tuple[int, ...]
+    strides: Strides
+    dtype: DType
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
+
+class Instruction(NamedTuple):
+    """`slots` are a launch's arguments in order, so the result's comes last."""
+
+    work: Work
+    slots: tuple[Slot, ...]
+    shape: tuple[int, ...]  # of the result
+    dimension_numbers: DotDimensionNumbers | None  # None unless it is a product
+
+
+class Schedule(NamedTuple):
+    """Buffers number from 0: the parameters, then the results, then constants and intermediates."""
+
+    parameters: tuple[Layout, ...]
+    results: tuple[Layout, ...]
+    constants: dict[int, np.ndarray[Any, Any]]
+    intermediates: dict[int, int]  # the size of each in bytes
+    instructions: tuple[Instruction, ...]
+
+
+def lower(
+    parameters: Sequence[Node],
+    strides: Sequence[Strides],
+    outputs: Sequence[Node],
+    output_strides: Sequence[Strides | None],
+) -> Schedule:
+    """Return the schedule that writes each output to its own buffer, with the strides given if any."""
+    lowering = _Lowering(len(parameters) + len(outputs))
+    for buffer, node in enumerate(parameters):
+        lowering.places[node] = Place(buffer, strides[buffer])
+    results = []
+    for buffer, (node, wanted) in enumerate(zip(outputs, output_strides, strict=True), len(parameters)):
+        if not node.inputs or node.op in VIEWS or node in lowering.targets:
+            node = _copied(node)
+        lowering.targets[node] = buffer, wanted
+        results.append(node)
+    nodes = execution_order(results)
+    for node in nodes:
+        if node.op == "dot_general":
+            lowering.summed_next.update(
+                zip(node.inputs, node.attributes.dimension_numbers.contracting, strict=False)
+            )
+    for node in nodes:
+        if node not in lowering.places:
+            lowering.add(node)
+    return Schedule(
+        tuple(
+            [Layout(node.shape, given, node.dtype) for node, given in zip(parameters, strides, strict=True)]
+        ),
+        tuple([Layout(node.shape, lowering.places[node].strides, node.dtype) for node in results]),
+        lowering.constants,
+        lowering.intermediates,
+        tuple(lowering.instructions),
+    )
+
+
+def _copied(node: Node) -> Node:
+    copy = copy_of(node, node.dtype)
+    assert copy is not None
+    return copy
+
+
+class _Lowering:
+    """A schedule as it grows."""
+
+    def __init__(self, first_free_buffer: int) -> None:
+        self.next_buffer = first_free_buffer
+        self.places: dict[Node, Place] = {}
+        self.targets: dict[Node, tuple[int, Strides | None]] = {}
+        self.summed_next: dict[Node, tuple[int, ...]] = {}
+        self.constants: dict[int, np.ndarray[Any, Any]] = {}
+        self.intermediates: dict[int, int] = {}
+        self.instructions: list[Instruction] = []
+
+    def add(self, node: Node) -> Node:
+        """Give a place to a node whose inputs have theirs."""
+        if node.op in VIEWS:
+            self.places[node] = VIEWS[node.op](node, self.places[node.inputs[0]])
+        elif node.op == "constant":
+            self.constants[self.next_buffer] = node.attributes
+            self.places[node] = Place(self._new_buffer(), c_strides(node.shape))
+        elif node.op in ("dot_general", "sum"):
+            self._contract(node, node)
+        elif node.op == "astype" and (copy := copy_of(node.inputs[0], node.dtype)):
+            self._contract(node, copy)
+        else:
+            self._map(node)
+        return node
+
+    def _contract(self, node: Node, form: Node) -> None:
+        """Compute `node` as `form`, which is a dot_general or a sum."""
+        count = 2 if form.op == "dot_general" else 1
+        operands, addend = form.inputs[:count], tuple(map(self._unconjugated, form.inputs[count:]))
+        places = [self.places[x] for x in (*operands, *addend)]
+        kept, summed = loops_of(form, places)
+        if any(loop.extent == 0 for loop in summed):
+            accumulator = form.attributes.accumulator
+            zeros = self.add(ops.constant(np.zeros((), accumulator)))
+            zeros = self.add(ops.broadcast(zeros, node.shape)) if node.shape else zeros
+            fill = Sum(tuple(range(len(node.shape))), accumulator, form.attributes.epilogue)
+            self._contract(node, ops.reduce_sum((zeros, *addend), fill, node.dtype))
+            return
+        out = self._place_result(node, kept, summed)
+        if 0 not in node.shape:
+            slots = [*map(self._slot, operands), *[NO_SLOT] * (2 - count)]
+            slots += [self._slot(addend[0]) if addend else NO_SLOT, (out.buffer, 0)]
+            work = contraction_of(form, places, kept, summed, out.strides)
+            numbers = form.attributes.dimension_numbers if count == 2 else None
+            self.instructions.append(Instruction(work, tuple(slots), node.shape, numbers))
+
+    def _map(self, node: Node) -> None:
+        inputs = list(map(self._unconjugated, node.inputs))
+        places = [self.places[x] for x in inputs]
+        fullest = min((place.strides for place in places), key=lambda strides: strides.count(0))
+        out = self._place_result(
+            node, [Loop(n, s, None) for n, s in zip(node.shape, fullest, strict=True)], []
+        )
+        if 0 not in node.shape:
+            slots = (*map(self._slot, inputs), (out.buffer, 0))
+            self.instructions.append(Instruction(map_of(node, places, out.strides), slots, node.shape, None))
+
+    def _place_result(self, node: Node, kept: Sequence[Loop], summed: Sequence[Loop]) -> Place:
+        if node in self.targets:
+            buffer, strides = self.targets[node]
+        else:
+            buffer, strides = self._new_buffer(), None
+            self.intermediates[buffer] = prod(node.shape) * node.dtype.itemsize
+        if strides is None:
+            strides = choose_strides(kept, summed, self.summed_next.get(node, ()))
+        place = self.places[node] = Place(buffer, strides)
+        return place
+
+    def _unconjugated(self, node: Node) -> Node:
+        """Only a contraction's operands can be conjugated as they are read."""
+        return self.add(_copied(node)) if self.places[node].conjugated else node
+
+    def _slot(self, node: Node) -> Slot:
+        place = self.places[node]
+        return place.buffer, place.offset * node.dtype.itemsize
+
+    def _new_buffer(self) -> int:
+        self.next_buffer += 1
+        return self.next_buffer - 1
