@@ -1,0 +1,22 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.engines import CPU_ROUTES, available
+
+# The same examples on every run, and no verdict that depends on how busy the machine is.
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["numpy", "native", "cuda"])
+def engine(request):
+    """The NumPy fallback, the CPU routes that a user gets, and the CUDA backend on the emulator."""
+    return available(request.param)
+
+
+@pytest.fixture(params=["native", *CPU_ROUTES])
+def cpu_engine(request):
+    """The CPU routes that a user gets, and then each of them forced."""
+    return available(request.param)
