@@ -1,0 +1,29 @@
+"""A device as the commands use it: put arrays there, wait for it, and fetch results."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dotgen.cli.samples import Array
+from dotgen.core.memory import free_host_bytes
+
+
+class Device(NamedTuple):
+    name: str  # "cpu" or "cuda"
+    put: Callable[[Array], Any]
+    get: Callable[[Any], Array]
+    wait: Callable[[], object]
+    free_bytes: Callable[[], int]
+
+
+def open_device(name: str) -> Device:
+    """Return the device, or raise `DeviceError` with what is missing."""
+    if name == "cpu":
+        return Device(name, np.asarray, np.asarray, lambda: None, free_host_bytes)
+    import_module("dotgen.interop.cupy").require()
+    import cupy
+
+    gpu = cupy.cuda.Device()
+    return Device(name, cupy.asarray, cupy.asnumpy, gpu.synchronize, lambda: int(gpu.mem_info[0]))

@@ -1,0 +1,142 @@
+"""Read .npy and .npz files, headers first and never pickles, and write files whole or not at all."""
+
+import os
+import secrets
+import shutil
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from math import prod
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import numpy as np
+from numpy.lib import format as npy
+
+from dotgen.cli.samples import Array
+from dotgen.core.dtypes import DType
+from dotgen.core.errors import DotgenError, brief
+
+# Below this, reading a file is quicker than faulting its pages in while the clock runs.
+_MAP_FROM_BYTES = 64 * 2**20
+
+
+class FileError(DotgenError):
+    """A file cannot be read or written."""
+
+
+class Stored(NamedTuple):
+    """An array in a file, of which only the header has been read."""
+
+    path: Path
+    member: str | None  # in an archive
+    shape: tuple[int, ...]
+    fortran: bool
+    dtype: DType
+
+    @property
+    def name(self) -> str:
+        return str(self.path) if self.member is None else f"{self.path}:{self.member.removesuffix('.npy')}"
+
+    @property
+    def is_mapped(self) -> bool:
+        return self.member is None and prod(self.shape) * self.dtype.itemsize >= _MAP_FROM_BYTES
+
+
+def find_arrays(path: Path, name: str | None) -> list[Stored]:
+    """Return a file's arrays in their stored order, or the one in an archive that has this name."""
+    with _reporting("read", path):
+        if not path.is_file():
+            raise ValueError("it is not a regular file" if path.exists() else "there is no such file")
+        with path.open("rb") as file:
+            if file.read(2) != b"PK":
+                if name is not None:
+                    raise ValueError("it is not a .npz file, so it has no named arrays")
+                return [_header(file, path.stat().st_size, path, None)]
+        with zipfile.ZipFile(path) as archive:
+            members = {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
+            if not members:
+                raise ValueError("it holds no arrays")
+            if name is not None and name not in members:
+                raise ValueError(f"it has no array {brief(name)}, only {brief(list(members), 200)}")
+            found = []
+            for member in members.values() if name is None else [members[name]]:
+                with archive.open(member) as entry:
+                    found.append(_header(entry, member.file_size, path, member.filename))
+            return found
+
+
+def _header(file: IO[bytes], size: int, path: Path, member: str | None) -> Stored:
+    file.seek(0)
+    if file.read(len(npy.MAGIC_PREFIX)) != npy.MAGIC_PREFIX:
+        raise ValueError("it is not a .npy or .npz file; numpy.save writes one")
+    read = npy.read_array_header_1_0 if file.read(2)[:1] == b"\1" else npy.read_array_header_2_0
+    shape, fortran, dtype = read(file)
+    if dtype.hasobject:
+        raise ValueError("it holds pickled objects, which are never loaded")
+    if min(shape, default=0) < 0 or prod(shape) * dtype.itemsize > size - file.tell():
+        raise ValueError(f"it is too short for its shape, {brief(shape)}")
+    return Stored(path, member, shape, fortran, dtype)
+
+
+def load(stored: Stored) -> Array:
+    with _reporting("read", stored.path):
+        if stored.member is None:
+            mode = "r" if stored.is_mapped else None
+            return np.asarray(np.load(stored.path, mmap_mode=mode, allow_pickle=False))  # type: ignore[arg-type]
+        with zipfile.ZipFile(stored.path) as archive, archive.open(stored.member) as entry:
+            return npy.read_array(entry, allow_pickle=False)
+
+
+def check_writable(path: Path) -> None:
+    """Raise now what writing to `path` would raise after the work is done."""
+    with _reporting("write", path):
+        if path.is_dir():
+            raise ValueError("it is a directory")
+        if path.exists() and not os.access(path, os.W_OK):
+            raise ValueError("it is read-only")
+        if not _is_stream(path):
+            spare = _spare_beside(path.resolve())
+            spare.touch(exist_ok=False)
+            spare.unlink()
+
+
+def write_atomically(path: Path, write: Callable[[IO[bytes]], object]) -> None:
+    """Replace the file only once all of its new contents are on the disk."""
+    with _reporting("write", path):
+        if _is_stream(path):
+            with path.open("wb") as file:
+                write(file)
+            return
+        target = path.resolve()  # a link stays a link
+        spare = _spare_beside(target)
+        try:
+            with spare.open("xb") as file:
+                if target.exists():
+                    shutil.copymode(target, spare)
+                write(file)
+                file.flush()
+                os.fsync(file.fileno())
+            spare.replace(target)
+        finally:
+            spare.unlink(missing_ok=True)
+
+
+def _is_stream(path: Path) -> bool:
+    """A device or a named pipe is written to, never replaced."""
+    return path.exists() and not path.is_file()
+
+
+def _spare_beside(path: Path) -> Path:
+    return path.with_name(f".dotgen-{secrets.token_hex(6)}.tmp")
+
+
+@contextmanager
+def _reporting(verb: str, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, BrokenPipeError):
+        raise
+    except Exception as error:  # a damaged file raises from zipfile, zlib, ast, tokenize and more
+        reason = getattr(error, "strerror", None) or str(error).partition("\n")[0] or "it is damaged"
+        raise FileError(f"cannot {verb} {brief(str(path), 200)}: {reason}") from None

@@ -1,0 +1,118 @@
+"""The operands on a command line: described first, so that bad input is refused before any data is made."""
+
+import os
+from collections.abc import Sequence
+from math import prod
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from dotgen.cli import files
+from dotgen.cli.samples import Array, random_array
+from dotgen.cli.sizes import parse_shape
+from dotgen.core import dtypes
+from dotgen.core.dtypes import DType
+from dotgen.core.errors import ArgumentError, DTypeError, LimitError, brief
+from dotgen.core.limits import MAX_BYTES
+from dotgen.core.strides import c_strides, f_strides
+from dotgen.frontend.options import read_dtype, supported
+
+# How numpy.save stores bfloat16, for which the format has no name.
+_RAW_HALF = np.dtype("V2")
+
+
+class Operand(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: DType
+    stored: files.Stored | None  # None for random data
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def host_bytes(self) -> int:
+        """The memory that making it takes. A mapped file's pages can be dropped, so they do not count."""
+        if self.stored is None:
+            return self.nbytes
+        read = 0 if self.stored.is_mapped else prod(self.shape) * self.stored.dtype.itemsize
+        return read + (self.nbytes if self.stored.dtype not in (self.dtype, _RAW_HALF) else 0)
+
+
+def describe(words: Sequence[str], dtype_name: str | None) -> list[Operand]:
+    """Return what the words stand for. Random operands take the files' common type, unless one is named."""
+    wanted = None if dtype_name is None else _kernel_dtype(dtype_name)
+    sources = [source for word in words for source in _sources(word)]
+    types = {s: _file_dtype(s, wanted) for s in sources if isinstance(s, files.Stored)}
+    if wanted is None:
+        wanted = dtypes.promote(types.values()) if types else dtypes.FLOAT64
+    operands = [
+        Operand(s.shape, types[s], s) if isinstance(s, files.Stored) else Operand(s, wanted, None)
+        for s in sources
+    ]
+    for position, (shape, dtype, _) in enumerate(operands):
+        if prod(filter(None, shape)) * dtype.itemsize > MAX_BYTES:
+            raise LimitError(f"operand {position}, shape {brief(shape)}, is too large for any memory")
+    return operands
+
+
+def _kernel_dtype(name: str) -> DType:
+    try:
+        if (dtype := read_dtype(name.strip(), "--dtype")) in dtypes.CODES:
+            return dtype
+    except DTypeError:
+        pass
+    raise DTypeError(f"--dtype must be one of {', '.join(dtypes.BY_NAME)}, not {brief(name)}")
+
+
+def _sources(word: str) -> Sequence[tuple[int, ...] | files.Stored]:
+    if (shape := parse_shape(word)) is not None:
+        return [shape]
+    if os.path.exists(word) or word.lower().endswith((".npy", ".npz")):
+        return files.find_arrays(Path(word), None)
+    path, _, name = word.rpartition(":")
+    if os.path.exists(path) or path.lower().endswith(".npz"):
+        return files.find_arrays(Path(path), name)
+    raise ArgumentError(f"{brief(word, 200)} is neither a shape, such as 8x64, nor a file that exists")
+
+
+def _file_dtype(stored: files.Stored, wanted: DType | None) -> DType:
+    name = brief(stored.name, 200)
+    if stored.dtype == _RAW_HALF:
+        if wanted is None or wanted != dtypes.BFLOAT16:
+            raise DTypeError(f"{name} holds raw 2-byte values; if they are bfloat16, pass --dtype bfloat16")
+        return wanted
+    own = supported(stored.dtype, f"the dtype of {name}")
+    if wanted is None:
+        return own
+    both_integers = own in dtypes.INTEGERS and wanted in dtypes.INTEGERS
+    if not both_integers and not dtypes.can_cast(own, wanted, "same_kind"):
+        raise DTypeError(f"{name} holds {own}, and converting it to {wanted} would lose its values")
+    return wanted
+
+
+def stand_in(operand: Operand) -> Array:
+    """Return an array with the operand's layout and one element behind it: to plan with, never to read."""
+    shape, dtype, stored = operand
+    strides = f_strides(shape) if stored and stored.fortran else c_strides(shape)
+    raw = np.zeros(1, dtype if dtype != dtypes.BFLOAT16 else dtypes.FLOAT16)  # as_strided needs a named type
+    return as_strided(raw, shape, [s * dtype.itemsize for s in strides], writeable=False).view(dtype)
+
+
+def make(operand: Operand, position: int) -> Array:
+    """Return the data. Random data depends on the operand's position, shape and type alone."""
+    shape, dtype, stored = operand
+    if stored is None:
+        return random_array(shape, dtype, np.random.default_rng(position))
+    array = files.load(stored)
+    if array.dtype in (dtype, _RAW_HALF):
+        return array.view(dtype)
+    try:
+        with np.errstate(over="raise"):
+            if dtype in dtypes.INTEGERS and array.size:
+                np.array([int(array.min()), int(array.max())], dtype)  # raises if either is out of range
+            return array.astype(dtype)
+    except (OverflowError, FloatingPointError):
+        raise DTypeError(f"{brief(stored.name, 200)} has values that do not fit in {dtype}") from None
