@@ -25,7 +25,7 @@ from dotgen.passes.order import expand, network_of
 from dotgen.planner.network import Order
 from dotgen.planner.search import find_order
 from dotgen.runtime import generic
-from dotgen.runtime.program import peak_bytes
+from dotgen.runtime.stages import peak_bytes
 
 # Takes regular arrays with the layouts that it was made for, and an `out` that overlaps none of them.
 Call: TypeAlias = Callable[[Sequence[Any], Any], Any]

@@ -7,6 +7,7 @@ from dotgen.backends.interface import Backend, Route, forced_route
 from dotgen.core.errors import OptionError, brief
 from dotgen.interop.space import Space
 from dotgen.ir.node import Node
+from dotgen.lowering.chains import form_chains
 from dotgen.lowering.schedule import Layout, Schedule, Strides, lower
 from dotgen.passes.order import order_einsums
 from dotgen.runtime.program import Program, select_routes
@@ -29,7 +30,7 @@ def compile_graph(
 ) -> Compiled:
     """Compile for parameters with these strides. An output whose strides are None gets the fastest."""
     outputs = order_einsums(outputs, backend)
-    schedule = lower(parameters, strides, outputs, output_strides)
+    schedule = form_chains(lower(parameters, strides, outputs, output_strides), backend.cache)
     return Compiled(schedule, select_routes(schedule, backend, _checked_route(backend), tune))
 
 

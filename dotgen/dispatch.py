@@ -143,3 +143,8 @@ def _frozen(value: Any, depth: int = 2) -> Any:
             f"optimize must be a name, a path or a hashable optimiser, not {brief(value)}"
         ) from None
     return value
+
+
+def clear_caches() -> None:
+    _prepared.cache_clear()
+    _view_of.cache_clear()

@@ -21,7 +21,7 @@ from dotgen.lowering.schedule import Layout
 from dotgen.planner.paths import path_of
 from dotgen.report.explain import explain
 from dotgen.report.steps import Step, steps_of
-from dotgen.runtime.program import peak_bytes
+from dotgen.runtime.stages import peak_bytes
 
 
 class _Planned(NamedTuple):

@@ -1,13 +1,13 @@
 """What the runtime asks of a backend."""
 
 import os
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from dotgen.core.dtypes import DType
-from dotgen.core.rates import Rates
+from dotgen.core.rates import Cache, Rates
 from dotgen.lowering.contraction import Work
 
 # Takes the address of each array's first element: lhs, rhs, addend and out for a contraction, with
@@ -32,6 +32,11 @@ class Memory(NamedTuple):
     owner: object
 
 
+class Fused(Protocol):
+    def run(self, addresses: Sequence[int], /) -> None:
+        """Run with these addresses in the first buffers."""
+
+
 class Backend(Protocol):
     @property
     def name(self) -> str:
@@ -40,10 +45,16 @@ class Backend(Protocol):
     @property
     def route_names(self) -> tuple[str, ...]: ...
 
+    @property
+    def cache(self) -> Cache: ...
+
     def select(self, work: Work, forced: str | None = None, tune: bool = False) -> Route:
         """Return the route named `forced` if it accepts the work, and otherwise the fastest."""
 
     def bind(self, route: Route) -> Launch: ...
+
+    def fuse(self, stages: Sequence[Any], addresses: Sequence[int]) -> Fused | None:
+        """Return the runtime's stages as one compiled call, if the backend can run them so."""
 
     def allocate(self, nbytes: int) -> Memory:
         """Return uninitialised memory that suits any dtype, or raise `OutOfMemoryError`."""

@@ -34,6 +34,17 @@ class Layout(NamedTuple):
         return prod(self.shape) * self.dtype.itemsize
 
 
+class Blocks(NamedTuple):
+    """How a step of a chain runs. Each block goes through all the chain's steps before the next does."""
+
+    number: int
+    work: Work
+    last_work: Work
+    slots: tuple[tuple[int, int, int], ...]  # a buffer, an offset, and the bytes from block to block
+    local_bytes: int  # of one block of the result, or 0 in the step that ends the chain
+    finish: "Instruction | None"  # adds the blocks up, if the last step sums along them
+
+
 class Instruction(NamedTuple):
     """`slots` are a launch's arguments in order, so the result's comes last."""
 
@@ -41,6 +52,7 @@ class Instruction(NamedTuple):
     slots: tuple[Slot, ...]
     shape: tuple[int, ...]  # of the result
     dimension_numbers: DotDimensionNumbers | None  # None unless it is a product
+    blocks: Blocks | None = None
 
 
 class Schedule(NamedTuple):

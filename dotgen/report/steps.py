@@ -21,7 +21,7 @@ class Step:
 
 def steps_of(schedule: Schedule, routes: Sequence[Route]) -> tuple[Step, ...]:
     steps = []
-    for (work, _, shape, numbers), route in zip(schedule.instructions, routes, strict=True):
+    for (work, _, shape, numbers, _), route in zip(schedule.instructions, routes, strict=True):
         flops = work.multiply_adds * (2 if numbers else 1) if isinstance(work, Contraction) else 0
         steps.append(Step(numbers, route.name, shape, flops, work.bytes_moved, route.seconds))
     return tuple(steps)

@@ -3,61 +3,45 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dotgen.backends.interface import Backend, Launch, Memory, Route
+from dotgen.backends.interface import Backend, Fused, Launch, Memory, Route
 from dotgen.lowering.contraction import Work
-from dotgen.lowering.schedule import Schedule, Slot
+from dotgen.lowering.schedule import Instruction, Schedule
+from dotgen.runtime.stages import lifetimes, stage_ranges
 
 
 def select_routes(
     schedule: Schedule, backend: Backend, forced: str | None, tune: bool = False
 ) -> tuple[Route, ...]:
+    """In a chain, a route's work is that of one block, but its estimates are for the whole step."""
     chosen: dict[Work, Route] = {}  # long networks repeat their steps
     routes = []
     for instruction in schedule.instructions:
-        route = chosen.get(instruction.work)
+        blocks = instruction.blocks
+        work = blocks.work if blocks else instruction.work
+        route = chosen.get(work)
         if route is None:
-            route = chosen[instruction.work] = backend.select(instruction.work, forced, tune)
+            route = chosen[work] = backend.select(work, forced, tune)
+        if blocks:
+            scratch_bytes = route.scratch_bytes * backend.cache.workers
+            route = route._replace(seconds=route.seconds * blocks.number, scratch_bytes=scratch_bytes)
         routes.append(route)
     return tuple(routes)
 
 
-class Lifetimes(NamedTuple):
-    """For each instruction, the intermediates that it is the first, and the last, to touch."""
-
-    born: list[list[int]]
-    dead: list[list[int]]
-
-
-def lifetimes(schedule: Schedule) -> Lifetimes:
-    born: list[list[int]] = [[] for _ in schedule.instructions]
-    dead: list[list[int]] = [[] for _ in schedule.instructions]
-    last: dict[int, int] = {}
-    for position, instruction in enumerate(schedule.instructions):
-        for buffer, _ in instruction.slots:
-            if buffer in schedule.intermediates:
-                if buffer not in last:
-                    born[position].append(buffer)
-                last[buffer] = position
-    for buffer, position in last.items():
-        dead[position].append(buffer)
-    return Lifetimes(born, dead)
-
-
-def peak_bytes(schedule: Schedule, routes: Sequence[Route]) -> int:
-    """Return the most memory that the results, the live intermediates and a route's scratch take."""
-    live = peak = sum([result.nbytes for result in schedule.results])
-    for route, born, dead in zip(routes, *lifetimes(schedule), strict=True):
-        live += sum([schedule.intermediates[buffer] for buffer in born])
-        peak = max(peak, live + route.scratch_bytes)
-        live -= sum([schedule.intermediates[buffer] for buffer in dead])
-    return peak
-
-
 class BoundStep(NamedTuple):
     launch: Launch
-    slots: tuple[Slot, ...]
-    allocate: tuple[tuple[int, int], ...]  # buffers and their sizes, before the launch
-    release: tuple[int, ...]  # buffers, after it
+    last_launch: Launch  # for the last block, which may be shorter
+    slots: tuple[tuple[int, int, int], ...]  # as in `Blocks`
+
+
+class Stage(NamedTuple):
+    """Steps that run in turn on each block. Outside a chain, that is one step on one block."""
+
+    steps: list[BoundStep]
+    blocks: int
+    allocate: list[tuple[int, int]]  # buffers and their sizes, before the stage
+    local: list[tuple[int, int]]  # the same for a chain's own, of which each worker has a set
+    release: list[int]  # buffers, after the stage
 
 
 class Program:
@@ -66,28 +50,74 @@ class Program:
     def __init__(self, schedule: Schedule, routes: Sequence[Route], backend: Backend) -> None:
         self.backend = backend
         self.constants = {buffer: backend.upload(value) for buffer, value in schedule.constants.items()}
-        launches: dict[int, Launch] = {}
-        self.steps: list[BoundStep] = []
-        for instruction, route, born, dead in zip(
-            schedule.instructions, routes, *lifetimes(schedule), strict=True
-        ):
-            if id(route) not in launches:
-                launches[id(route)] = backend.bind(route)
-            sizes = tuple([(buffer, schedule.intermediates[buffer]) for buffer in born])
-            self.steps.append(BoundStep(launches[id(route)], instruction.slots, sizes, tuple(dead)))
+        self.stages = _bound_stages(schedule, routes, backend)
         first = len(schedule.parameters) + len(schedule.results)
-        own = range(first, first + len(schedule.constants) + len(schedule.intermediates))
         # The last entry stays 0: it is the address of NO_SLOT.
-        self._own_addresses = [self.constants[b].address if b in self.constants else 0 for b in own] + [0]
+        self._addresses = [0] * (first + len(schedule.constants) + len(schedule.intermediates) + 1)
+        for buffer, memory in self.constants.items():
+            self._addresses[buffer] = memory.address
+        self.fused = backend.fuse(self.stages, self._addresses)
+        self._fused_chains: dict[int, Fused | None] = {
+            number: backend.fuse([stage._replace(allocate=[], release=[])], self._addresses)
+            for number, stage in enumerate(self.stages if self.fused is None else ())
+            if stage.local
+        }
 
     def run(self, addresses: list[int]) -> None:
         """Run on the addresses of the parameters and then the results."""
-        addresses = addresses + self._own_addresses
+        if self.fused is not None:
+            self.fused.run(addresses)
+            return
+        addresses = addresses + self._addresses[len(addresses) :]
         held: dict[int, Memory] = {}
-        for launch, slots, allocate, release in self.steps:
-            for buffer, nbytes in allocate:
+        for number, (steps, blocks, allocate, local, release) in enumerate(self.stages):
+            fused = self._fused_chains.get(number) if local else None
+            for buffer, nbytes in allocate if fused else allocate + local:
                 held[buffer] = self.backend.allocate(nbytes)
                 addresses[buffer] = held[buffer].address
-            launch(*[addresses[buffer] + offset for buffer, offset in slots])
+            if fused:
+                fused.run(addresses)
+            else:
+                for block in range(blocks):
+                    for launch, last_launch, slots in steps:
+                        at = [
+                            addresses[buffer] + offset + block * advance for buffer, offset, advance in slots
+                        ]
+                        (launch if block + 1 < blocks else last_launch)(*at)
+                for buffer, _ in local:
+                    del held[buffer]
             for buffer in release:
                 del held[buffer]
+
+
+def _bound_stages(schedule: Schedule, routes: Sequence[Route], backend: Backend) -> list[Stage]:
+    launches: dict[int, Launch] = {}
+
+    def bound(instruction: Instruction, route: Route) -> BoundStep:
+        if blocks := instruction.blocks:
+            last = backend.select(blocks.last_work, route.name)
+            return BoundStep(backend.bind(route), backend.bind(last), blocks.slots)
+        launch = launches.get(id(route))
+        if launch is None:
+            launch = launches[id(route)] = backend.bind(route)
+        return BoundStep(launch, launch, tuple([(buffer, offset, 0) for buffer, offset in instruction.slots]))
+
+    born, dead = lifetimes(schedule)
+    stages = []
+    for positions in stage_ranges(schedule.instructions):
+        members = schedule.instructions[positions.start : positions.stop]
+        steps = list(map(bound, members, routes[positions.start : positions.stop]))
+        local = {step.slots[-1][0]: step.blocks.local_bytes for step in members[:-1] if step.blocks}
+        allocate = [(b, schedule.intermediates[b]) for b in born[positions[0]] if b not in local]
+        release = [buffer for buffer in dead[positions[-1]] if buffer not in local]
+        blocks = members[-1].blocks
+        if blocks and blocks.finish:
+            launch = backend.bind(backend.select(blocks.finish.work, routes[positions[-1]].name))
+            total = BoundStep(launch, launch, tuple((*slot, 0) for slot in blocks.finish.slots))
+            stages.append(Stage(steps, blocks.number, allocate, list(local.items()), []))
+            stages.append(Stage([total], 1, [], [], release))
+        else:
+            stages.append(
+                Stage(steps, blocks.number if blocks else 1, allocate, list(local.items()), release)
+            )
+    return stages

@@ -9,7 +9,7 @@ from dotgen.backends.cpu import blas, fallback, memory
 from dotgen.backends.interface import Launch, Memory, Route
 from dotgen.core.dtypes import DType
 from dotgen.core.memory import free_host_bytes
-from dotgen.core.rates import Rates
+from dotgen.core.rates import Cache, Rates
 from dotgen.lowering.contraction import Contraction, Work
 
 HAS_EXTENSION = find_spec("dotgen._native") is not None
@@ -18,6 +18,7 @@ HAS_EXTENSION = find_spec("dotgen._native") is not None
 class CpuBackend:
     name = "cpu"
     route_names: tuple[str, ...] = ("numpy", "blas", "packed", "small", "stream")
+    cache = Cache(2**19)
 
     def select(self, work: Work, forced: str | None = None, tune: bool = False) -> Route:
         rates = self.rates(work.accumulator if isinstance(work, Contraction) else work.dtypes[-1])
@@ -32,6 +33,9 @@ class CpuBackend:
         if route.name == "blas" and isinstance(route.work, Contraction):
             return blas.bind(route.work)
         return fallback.bind(route.work)
+
+    def fuse(self, stages: Any, addresses: Any) -> None:
+        return None
 
     def allocate(self, nbytes: int) -> Memory:
         return memory.allocate(nbytes)

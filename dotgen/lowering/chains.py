@@ -1,0 +1,142 @@
+"""Find chains: runs of steps that go block by block, so that their intermediates stay in cache.
+
+A chain is cut along one loop of each step. Strides alone say which loops match: a loop that writes an
+intermediate and one that reads it are the same axis if both end at the same offset.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from math import gcd
+from typing import NamedTuple
+
+from dotgen.core.rates import Cache
+from dotgen.lowering.blocks import Cut, in_blocks
+from dotgen.lowering.contraction import Contraction, Map
+from dotgen.lowering.loops import SlotLoop, elements_in, slot_dtypes, slot_loops
+from dotgen.lowering.schedule import Instruction, Schedule
+
+_LONGEST_CHAIN = 8
+# A chain must save this many caches' worth of traffic, and a block may fill as many.
+_CACHES = 4
+# Shorter runs of memory waste cache lines and vector lanes.
+_SHORTEST_RUN_BYTES = 512
+
+
+class _Link(NamedTuple):
+    """The one reader of an intermediate, and the slot that it reads it through."""
+
+    reader: int
+    slot: int
+
+
+class _Choice(NamedTuple):
+    saving: float  # bytes of traffic
+    cuts: tuple[Cut, ...]
+    units: int  # each cut loop divides into this many equal parts
+    units_per_block: int
+
+
+def form_chains(schedule: Schedule, cache: Cache) -> Schedule:
+    """Return the schedule with each chain's instructions side by side, and their `blocks` set."""
+    if max(schedule.intermediates.values(), default=0) < _CACHES * cache.bytes:
+        return schedule
+    instructions, links = schedule.instructions, _links(schedule, cache)
+    intermediates = dict(schedule.intermediates)
+    spare_buffer = len(schedule.parameters) + len(schedule.results) + len(schedule.constants)
+    taken: dict[int, Sequence[Instruction]] = {}
+    for first in sorted(links):
+        if first in taken:
+            continue
+        path = {position: link for position, link in _path(first, links) if link.reader not in taken}
+        best = max(_choices(schedule, path, first, cache), key=lambda choice: choice.saving, default=None)
+        # The value of an elementwise producer is never stored whole, even where that would be faster.
+        if best and (best.saving > 0 or isinstance(instructions[first].work, Map)):
+            members = [instructions[cut.position] for cut in best.cuts]
+            taken.update((cut.position, ()) for cut in best.cuts)
+            taken[best.cuts[-1].position] = in_blocks(
+                members, *best[1:], intermediates, spare_buffer + len(intermediates), cache.workers
+            )
+    ordered = [new for position, old in enumerate(instructions) for new in taken.get(position, [old])]
+    return schedule._replace(instructions=tuple(ordered), intermediates=intermediates)
+
+
+def _links(schedule: Schedule, cache: Cache) -> dict[int, _Link]:
+    """Return, by the position of its writer, the reader of each intermediate that could stay in cache."""
+    uses: defaultdict[int, list[tuple[int, int, int]]] = defaultdict(list)
+    for position, instruction in enumerate(schedule.instructions):
+        for slot, (buffer, offset) in enumerate(instruction.slots):
+            if schedule.intermediates.get(buffer, 0) >= cache.bytes:
+                uses[buffer].append((position, slot, offset))
+    links = {}
+    for (writer, _, written_at), (reader, slot, read_at) in (use for use in uses.values() if len(use) == 2):
+        reads = slot < len(schedule.instructions[reader].slots) - 1
+        wanted = cache.chains_products or isinstance(schedule.instructions[writer].work, Map)
+        if reads and wanted and not written_at and not read_at:
+            links[writer] = _Link(reader, slot)
+    return links
+
+
+def _path(position: int, links: dict[int, _Link]) -> Iterator[tuple[int, _Link]]:
+    for _ in range(_LONGEST_CHAIN - 1):
+        if position in links:
+            yield position, links[position]
+            position = links[position].reader
+
+
+def _choices(schedule: Schedule, links: dict[int, _Link], first: int, cache: Cache) -> Iterator[_Choice]:
+    first_loops = slot_loops(schedule.instructions[first].work)
+    for index, loop in enumerate(first_loops):
+        cuts, units, local_bytes = [Cut(first, first_loops, index, None)], loop.extent, 0
+        while (cut := cuts[-1]).loop.group != "k" and cut.position in links:
+            reader, slot = links[cut.position]
+            loops = slot_loops(schedule.instructions[reader].work)
+            top = cut.loop.extent * cut.loop.strides[-1]
+            match = _matching_loop(loops, slot, top)
+            if match is None or _matching_loop(cut.loops, -1, top) != cut.loop_index:
+                break
+            cuts.append(Cut(reader, loops, match, slot))
+            units = gcd(units, loops[match].extent)
+            local_bytes += schedule.intermediates[schedule.instructions[cut.position].slots[-1][0]]
+            for per_block in _block_sizes(units, local_bytes, cache):
+                block_bytes = local_bytes * per_block / units
+                # What overflows the cache goes one level out, which still saves half.
+                saving = local_bytes * (2 if block_bytes <= cache.bytes else 1) - _CACHES * cache.bytes
+                cost = sum(_cost(schedule, cut, cut is cuts[-1], per_block / units) for cut in cuts)
+                if block_bytes <= _CACHES * cache.bytes or isinstance(schedule.instructions[first].work, Map):
+                    yield _Choice(saving - cost, tuple(cuts), units, per_block)
+
+
+def _matching_loop(loops: Sequence[SlotLoop], slot: int, top: int) -> int | None:
+    """Return the loop that alone decides which part of each `top` elements a slot touches."""
+    inner = [(loop.strides[slot], index) for index, loop in enumerate(loops) if 0 < loop.strides[slot] < top]
+    if not inner or any(loop.strides[slot] < 0 for loop in loops):
+        return None
+    stride, index = max(inner)
+    reach = sum((loops[other].extent - 1) * step for step, other in inner if other != index)
+    outer_is_whole = all(loop.strides[slot] < top or loop.strides[slot] % top == 0 for loop in loops)
+    return index if stride * loops[index].extent == top and reach < stride and outer_is_whole else None
+
+
+def _block_sizes(units: int, local_bytes: int, cache: Cache) -> set[int]:
+    """Return sizes that leave every worker several blocks, in whole vectors where they can be."""
+    most = units // (4 * cache.workers)
+    sizes = (min(most, max(1, caches * cache.bytes * units // local_bytes)) for caches in (1, _CACHES))
+    return {size - size % 16 if size > 32 else size for size in sizes if size}
+
+
+def _cost(schedule: Schedule, cut: Cut, is_last: bool, share: float) -> float:
+    """Return the extra traffic of one step, in bytes, when each block is this share of it."""
+    work = schedule.instructions[cut.position].work
+    dtypes, cost = slot_dtypes(work), 0.0
+    for slot, (dtype, stride) in enumerate(zip(dtypes, cut.loop.strides, strict=True)):
+        if dtype is None:
+            continue
+        nbytes = elements_in(cut.loops, slot) * dtype.itemsize
+        is_result = slot == len(dtypes) - 1
+        if stride == 0:  # read again by each block, or a partial sum that is written and read
+            cost += nbytes / share * (3 if is_result and isinstance(work, Contraction) else 1)
+        else:
+            is_local = slot == cut.local_slot or (is_result and not is_last)
+            run_bytes = abs(stride) * cut.loop.extent * share * dtype.itemsize
+            cost += nbytes * max(0.0, _SHORTEST_RUN_BYTES / (1 + is_local) / run_bytes - 1)
+    return cost
