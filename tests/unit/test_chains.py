@@ -20,7 +20,8 @@ def chains_formed(monkeypatch):
     formed, rng = [], np.random.default_rng(0)
 
     def form_chains(schedule, cache):
-        schedule = chains.form_chains(schedule, Cache(int(rng.choice([8, 24, 100])), 1, True))
+        largest = max(schedule.intermediates.values(), default=0)
+        schedule = chains.form_chains(schedule, Cache(largest // int(rng.integers(4, 16)) or 1, 1, True))
         formed.extend(step.blocks for step in schedule.instructions if step.blocks)
         return schedule
 
