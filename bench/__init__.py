@@ -1,0 +1,1 @@
+"""The benchmark suite. `python -m bench` runs it; docs/benchmarks.md describes it."""
