@@ -1,6 +1,5 @@
 """The CPU backend: which route takes a step."""
 
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,12 @@ from dotgen.core.memory import free_host_bytes
 from dotgen.core.rates import Cache, Rates
 from dotgen.lowering.contraction import Contraction, Work
 
-HAS_EXTENSION = find_spec("dotgen._native") is not None
+try:
+    from dotgen.backends.cpu import native
+except ImportError:
+    HAS_EXTENSION = False
+else:
+    HAS_EXTENSION = True
 
 
 class CpuBackend:
@@ -21,6 +25,9 @@ class CpuBackend:
     cache = Cache(2**19)
 
     def select(self, work: Work, forced: str | None = None, tune: bool = False) -> Route:
+        is_native = HAS_EXTENSION and forced != "numpy"
+        if is_native and isinstance(work, Contraction) and not (forced == "blas" and blas.accepts(work)):
+            return native.select(work, forced)
         rates = self.rates(work.accumulator if isinstance(work, Contraction) else work.dtypes[-1])
         seconds = 2e-5 + work.bytes_moved / rates.bytes
         if isinstance(work, Contraction):
@@ -32,6 +39,8 @@ class CpuBackend:
     def bind(self, route: Route) -> Launch:
         if route.name == "blas" and isinstance(route.work, Contraction):
             return blas.bind(route.work)
+        if route.name != "numpy" and isinstance(route.work, Contraction):
+            return native.bind(route.work, route.name)
         return fallback.bind(route.work)
 
     def fuse(self, stages: Any, addresses: Any) -> None:

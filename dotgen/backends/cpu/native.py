@@ -1,0 +1,51 @@
+"""The routes of the compiled extension, which together take every contraction."""
+
+from typing import Any
+
+from dotgen import _native
+from dotgen.backends.interface import Launch, Route
+from dotgen.core import activations, dtypes
+from dotgen.core.epilogue import PLAIN
+from dotgen.lowering.contraction import Contraction
+
+# A route's position is its code in the extension.
+ROUTES = ("stream", "small", "packed")
+_ROUTE_CODES: dict[str | None, int] = {name: code for code, name in enumerate(ROUTES)}
+_DTYPE_CODES: dict[dtypes.DType | None, int] = {None: -1}
+_DTYPE_CODES.update(dtypes.CODES.items())
+
+
+def select(work: Contraction, forced: str | None) -> Route:
+    code, seconds, scratch_bytes = _native.estimate(encode(work), _ROUTE_CODES.get(forced, -1))
+    return Route(ROUTES[code], work, seconds, scratch_bytes)
+
+
+def bind(work: Contraction, name: str) -> Launch:
+    return _native.Step(encode(work), _ROUTE_CODES[name])
+
+
+def encode(work: Contraction) -> tuple[Any, ...]:
+    """Return the contraction as kernels/cpu/arguments.cpp reads it."""
+    codes = _DTYPE_CODES
+    encoded = (
+        *work[:4],
+        codes[work.lhs_dtype],
+        codes[work.rhs_dtype],
+        codes[work.accumulator],
+        codes[work.out_dtype],
+        codes[work.addend_dtype],
+        work.conjugate_lhs,
+        work.conjugate_rhs,
+    )
+    if work.epilogue == PLAIN:
+        return encoded
+    number = _whole if work.accumulator.kind in "biu" else complex
+    alpha, beta, activation = work.epilogue
+    encoded += (number(alpha), number(beta))
+    if activation is None:
+        return encoded
+    return (*encoded, activations.CODES[activation.name], number(activation.alpha), number(activation.beta))
+
+
+def _whole(number: complex) -> int:
+    return int(number.real)

@@ -1,0 +1,5 @@
+#if defined(__x86_64__)
+#include "simd/products.h"
+
+const dotgen::Products dotgen::avx2::products{kVectorBytes, find_kernel<>};
+#endif

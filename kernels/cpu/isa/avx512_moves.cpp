@@ -1,0 +1,5 @@
+#if defined(__x86_64__)
+#include "simd/moves.h"
+
+const dotgen::Moves dotgen::avx512::moves = kMoves;
+#endif

@@ -1,0 +1,3 @@
+#include "simd/moves.h"
+
+const dotgen::Moves dotgen::baseline::moves = kMoves;

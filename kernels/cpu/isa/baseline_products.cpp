@@ -1,0 +1,3 @@
+#include "simd/products.h"
+
+const dotgen::Products dotgen::baseline::products{kVectorBytes, find_kernel<>};

@@ -1,0 +1,124 @@
+#include "machine.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+#include <thread>
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
+namespace dotgen {
+namespace {
+
+constexpr int kMaxThreads = 256;
+
+std::string read_file(const std::string& path) {
+  char text[4096];
+  std::FILE* file = std::fopen(path.c_str(), "r");
+  if (!file) return "";
+  const std::size_t length = std::fread(text, 1, sizeof text, file);
+  std::fclose(file);
+  return std::string(text, length);
+}
+
+// `text` is "QUOTA PERIOD". No quota is spelt "max" or -1.
+int cores_in_quota(const std::string& text) {
+  long long quota, period;
+  if (std::sscanf(text.c_str(), "%lld %lld", &quota, &period) != 2 || quota <= 0 || period <= 0) {
+    return kMaxThreads;
+  }
+  return static_cast<int>(std::min<long long>((quota - 1) / period + 1, kMaxThreads));
+}
+
+// The tightest quota on the process's control group and those above it.
+int cgroup_cores() {
+  const std::string root = "/sys/fs/cgroup";
+  int cores = cores_in_quota(read_file(root + "/cpu/cpu.cfs_quota_us") +
+                             read_file(root + "/cpu/cpu.cfs_period_us"));
+  const std::string groups = "\n" + read_file("/proc/self/cgroup");
+  const std::size_t line = groups.find("\n0::/");
+  std::string path;
+  if (line != std::string::npos) {
+    path = groups.substr(line + 4, groups.find('\n', line + 1) - line - 4);
+  }
+  for (;; path.erase(path.rfind('/'))) {
+    cores = std::min(cores, cores_in_quota(read_file(root + path + "/cpu.max")));
+    if (path.empty()) return cores;
+  }
+}
+
+int count_threads() {
+  if (const char* text = std::getenv("OMP_NUM_THREADS")) {
+    const long asked = std::strtol(text, nullptr, 10);
+    if (asked > 0) return static_cast<int>(std::min<long>(asked, kMaxThreads));
+  }
+  int cores = static_cast<int>(std::thread::hardware_concurrency());
+#if defined(__linux__)
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
+#endif
+  return std::max(1, std::min(cores, cgroup_cores()));
+}
+
+Index l2_bytes() {
+  long bytes = 0;
+#if defined(_SC_LEVEL2_CACHE_SIZE)
+  bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#endif
+  return bytes > 0 ? std::clamp<Index>(bytes, 256 << 10, 2 << 20) : 512 << 10;
+}
+
+#if defined(__x86_64__)
+// Compilers of a few years ago have no `__builtin_cpu_supports` for these two.
+bool has_f16c() {
+  unsigned a, b, c, d;
+  return __get_cpuid(1, &a, &b, &c, &d) && (c >> 29 & 1);
+}
+
+bool has_avx512_bfloat16() {
+  unsigned a, b, c, d;
+  return __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a >> 5 & 1);
+}
+#endif
+
+Machine detect() {
+  Machine found{"baseline", &baseline::products, &baseline::moves, nullptr,
+                nullptr,    count_threads(),     l2_bytes()};
+#if defined(__x86_64__)
+  const char* text = std::getenv("DOTGEN_ISA");
+  const std::string cap = text ? text : "";
+  __builtin_cpu_init();
+  const bool has_avx2 =
+      __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c();
+  if (cap == "baseline" || !has_avx2) return found;
+  found.isa = "avx2", found.products = &avx2::products, found.moves = &avx2::moves;
+
+  const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  if (cap == "avx2" || !has_avx512) return found;
+  found.isa = "avx512", found.products = &avx512::products, found.moves = &avx512::moves;
+
+  if (cap == "avx512" || !__builtin_cpu_supports("avx512vnni")) return found;
+  found.isa = "avx512vnni", found.vnni = avx512::find_vnni_kernel;
+  // Intel's bfloat16 dot product is slower than the two multiply-adds that it replaces.
+  if (has_avx512_bfloat16() && __builtin_cpu_is("amd"))
+    found.bfloat16 = avx512::find_bfloat16_kernel;
+#endif
+  return found;
+}
+
+}  // namespace
+
+const Machine& machine() {
+  static const Machine found = detect();
+  return found;
+}
+
+}  // namespace dotgen

@@ -1,0 +1,70 @@
+// The offset tables and the kernels for every shape of block that a step has.
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "plan/blocking.h"
+#include "plan/transfer.h"
+
+namespace dotgen {
+
+struct Operand {
+  bool is_in_place = false;
+  // Kernels read whole vectors. If this many bytes from the start of a block would pass the end of
+  // the array, the block is packed after all. It is 0 if they read nothing extra.
+  Index reach = 0;
+  View in_place{}, packed{};
+  Transfer transfer;
+  Index buffer_bytes = 0;
+  bool has_padding = false;
+
+  // Where a lane holds several terms, the buffer may be condensed into a second one.
+  Condense condense = nullptr;
+  Index groups = 0, width = 0;
+  bool has_partial_word = false;  // whose spare terms must be 0
+};
+
+struct Result {
+  const Index *batch, *rows, *cols;  // into the result itself, or into a buffer of sums
+  Index elements;
+  Transfer out, addend;
+};
+
+struct Call {
+  Kernel kernel, gradual_kernel;  // the second for bfloat16 blocks with tiny numbers
+  Patch patch;
+};
+
+struct Block {
+  const Operand* operands[2];
+  const Result* result;
+  Product product;  // with each operand in its usual place
+  std::vector<Call> calls;
+};
+
+// A block's shape is a mask, with a bit for each ragged loop in whose last block it lies.
+class Blocks {
+ public:
+  Blocks(const Blocking& blocking, const Contraction& contraction);
+  Blocks(const Blocks&) = delete;
+
+  const Block& operator[](unsigned shape) const { return blocks_[shape]; }
+  unsigned size() const { return static_cast<unsigned>(blocks_.size()); }
+
+ private:
+  friend class BlockBuilder;
+
+  std::vector<Block> blocks_;
+  std::deque<Operand> operands_;
+  std::deque<Result> results_;
+  std::vector<std::vector<Index>> tables_;
+};
+
+// The bit of each loop in a block's shape, or 0.
+std::vector<unsigned> ragged_bits(const Blocking& blocking);
+
+// Enough ones to fill a vector, or a word where a lane holds several terms.
+const char* ones(const Numbers& numbers);
+
+}  // namespace dotgen

@@ -1,0 +1,168 @@
+// A contraction in the kernels' terms, and what can be asked of it.
+#include <algorithm>
+
+#include "machine.h"
+#include "plan/blocking.h"
+
+namespace dotgen {
+namespace {
+
+Arithmetic arithmetic_of(DType accumulator) {
+  switch (without_sign(accumulator)) {
+    case DType::kBool:
+      return Arithmetic::kBool;
+    case DType::kUInt8:
+      return Arithmetic::kUInt8;
+    case DType::kUInt16:
+      return Arithmetic::kUInt16;
+    case DType::kUInt32:
+      return Arithmetic::kUInt32;
+    case DType::kUInt64:
+      return Arithmetic::kUInt64;
+    case DType::kFloat32:
+      return Arithmetic::kFloat32;
+    case DType::kFloat64:
+      return Arithmetic::kFloat64;
+    case DType::kComplex64:
+      return Arithmetic::kComplex64;
+    default:
+      return Arithmetic::kComplex128;
+  }
+}
+
+bool fits_int16(DType type) { return size_of(type) <= 1 || type == DType::kInt16; }
+
+Numbers choose_numbers(const Contraction& c, const Blocking& blocking) {
+  const Machine& cpu = machine();
+  const FindKernel find = cpu.products->find;
+  const Index vector_bytes = cpu.products->vector_bytes, words = vector_bytes / 4;
+  const DType accumulator = c.accumulator;
+  if (blocking.form == Form::kCopy && blocking.is_plain && c.lhs_dtype == c.out_dtype) {
+    return {Arithmetic::kUInt8, find, c.out_dtype, c.out_dtype, 1, 1};  // the bits pass through
+  }
+  if (blocking.form == Form::kTile) {
+    const DType word = DType::kUInt32;
+    const Index size = size_of(accumulator);
+    // Condensing an operand pays only if each word is used several times.
+    const bool is_reused =
+        std::min({blocking.total[kRows], blocking.total[kCols], blocking.total[kSum]}) >= 16;
+    if (accumulator == DType::kBool) return {Arithmetic::kBits, find, accumulator, word, 32, words};
+    if (size == 1 && cpu.vnni) return {Arithmetic::kQuads, cpu.vnni, DType::kUInt8, word, 4, words};
+    if (is_integer(accumulator) &&
+        (size <= 2 ||
+         (size == 4 && is_reused && fits_int16(c.lhs_dtype) && fits_int16(c.rhs_dtype)))) {
+      return {Arithmetic::kPairs, cpu.vnni ? cpu.vnni : find, DType::kUInt16, word, 2, words};
+    }
+    if (cpu.bfloat16 && is_reused && accumulator == DType::kFloat32 &&
+        c.lhs_dtype == DType::kBFloat16 && c.rhs_dtype == DType::kBFloat16) {
+      return {Arithmetic::kBFloat16, cpu.bfloat16, DType::kBFloat16, accumulator, 2, words};
+    }
+  }
+  return {arithmetic_of(accumulator),         find, accumulator, accumulator, 1,
+          vector_bytes / size_of(accumulator)};
+}
+
+bool is_one(const Factor& factor, DType accumulator) {
+  return is_inexact(accumulator) ? factor.real == 1 && factor.imag == 0 : factor.whole == 1;
+}
+
+}  // namespace
+
+Blocking describe(const Contraction& c, Form form, bool swapped) {
+  Blocking blocking{};
+  blocking.form = form;
+  blocking.swapped = swapped;
+  blocking.is_plain = c.addend_dtype == DType::kNone && is_one(c.epilogue.alpha, c.accumulator) &&
+                      c.epilogue.activation == Activation::kNone;
+  blocking.dtype[kA] = swapped ? c.rhs_dtype : c.lhs_dtype;
+  blocking.dtype[kB] = swapped ? c.lhs_dtype : c.rhs_dtype;
+  blocking.dtype[kOut] = c.out_dtype;
+  blocking.dtype[kAddend] = c.addend_dtype;
+  std::fill_n(blocking.total, kGroups, 1);
+
+  blocking.loops.reserve(c.batch.size() + c.m.size() + c.n.size() + c.k.size());
+  const auto add = [&](const std::vector<Mode>& modes, Group group) {
+    for (const Mode& mode : modes) {
+      if (mode.extent == 1) continue;
+      const Index a = swapped ? mode.rhs : mode.lhs, b = swapped ? mode.lhs : mode.rhs;
+      blocking.loops.push_back({group, mode.extent, 1, {a, b, mode.out, mode.addend}});
+      blocking.total[group] *= mode.extent;
+    }
+  };
+  add(c.batch, c.rhs_dtype == DType::kNone ? kCols : kBatch);
+  add(swapped ? c.n : c.m, kRows);
+  add(swapped ? c.m : c.n, kCols);
+  add(c.k, kSum);
+  blocking.numbers = choose_numbers(c, blocking);
+  return blocking;
+}
+
+Index Blocking::count(Group group) const {
+  Index product = 1;
+  for (const Loop& loop : loops) product *= loop.group == group ? loop.block : 1;
+  return product;
+}
+
+Index Blocking::blocks(Group group) const {
+  Index product = 1;
+  for (const Loop& loop : loops) {
+    if (loop.group == group && loop.block < loop.extent)
+      product *= ceil_div(loop.extent, loop.block);
+  }
+  return product;
+}
+
+double Blocking::bytes(Array array) const {
+  double product = size_of(dtype[array]);
+  for (const Loop& loop : loops) product *= loop.stride[array] ? loop.extent : 1;
+  return product;
+}
+
+bool Blocking::converts(Array operand) const {
+  return dtype[operand] != DType::kNone &&
+         without_sign(dtype[operand]) != without_sign(numbers.loaded);
+}
+
+bool Blocking::is_contiguous(Array array, Group group) const {
+  return block_run(array, group) == count(group);
+}
+
+Index Blocking::whole_run(Array array, Group group) const {
+  Index run = 1;
+  for (const Loop& loop : loops) {
+    if (loop.group != group) continue;
+    if (loop.stride[array] != run) break;
+    run *= loop.extent;
+  }
+  return run;
+}
+
+Index Blocking::block_run(Array array, Group group) const {
+  Index run = 1;
+  for (const Loop& loop : loops) {
+    if (loop.group != group || loop.block == 1) continue;
+    if (loop.stride[array] != run) break;
+    run *= loop.block;
+    if (loop.block < loop.extent) break;
+  }
+  return run;
+}
+
+Index Blocking::block_run(Array array) const {
+  for (Index run = 1;;) {
+    const auto next = std::find_if(loops.begin(), loops.end(), [&](const Loop& loop) {
+      return std::abs(loop.stride[array]) == run;
+    });
+    if (next == loops.end()) return run;
+    run *= next->block;
+    if (next->block < next->extent) return run;
+  }
+}
+
+int Blocking::tile_rows(int cols) const {
+  int rows = kMaxTileRows;
+  while (rows > 0 && !numbers.find(form, numbers.arithmetic, rows, cols)) --rows;
+  return rows;
+}
+
+}  // namespace dotgen

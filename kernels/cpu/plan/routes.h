@@ -1,0 +1,13 @@
+// Which kind of kernel runs a contraction.
+#pragma once
+
+#include "plan/blocking.h"
+
+namespace dotgen {
+
+// Returns the cheapest blocking on the route, or on any route if that one has none.
+Blocking choose_blocking(const Contraction& contraction, Route route);
+
+Route route_of(const Blocking& blocking);
+
+}  // namespace dotgen

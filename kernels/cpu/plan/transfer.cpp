@@ -1,0 +1,140 @@
+#include "plan/transfer.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "machine.h"
+
+namespace dotgen {
+
+// A leg in bytes, and in the direction of the copy.
+struct Transfer::Axis {
+  Index extent, source, target;
+
+  // Adds the axis to a table, as its slowest.
+  void extend(std::vector<Offsets>& table) const {
+    const std::size_t size = table.size();
+    table.resize(size * extent);
+    for (std::size_t i = size; i < table.size(); ++i) {
+      table[i] = {table[i - size].source + source, table[i - size].target + target};
+    }
+  }
+
+  // Moves to `table` the axis that continues it without a gap on one side, if there is one.
+  static bool chain(Axes& axes, Index Axis::* side, Index size, std::vector<Offsets>& table) {
+    const Index stride = size * static_cast<Index>(table.size());
+    const auto next = std::find_if(axes.begin(), axes.end(),
+                                   [&](const Axis& axis) { return axis.*side == stride; });
+    if (next == axes.end() || table.size() >= 256) return false;
+    next->extend(table);
+    axes.erase(next);
+    return true;
+  }
+
+  static void sort(Axes& axes, Index Axis::* side) {
+    std::sort(axes.begin(), axes.end(),
+              [&](const Axis& x, const Axis& y) { return std::abs(x.*side) < std::abs(y.*side); });
+  }
+};
+
+Transfer::Transfer(Direction direction, std::vector<Leg> legs, const Panels& panels, Index elements,
+                   DType array_dtype, DType buffer_dtype)
+    : elements_(elements) {
+  const Index size = size_of(array_dtype);
+  const bool gathers = direction == kGather;
+  Axes axes;
+  axes.reserve(legs.size());
+  for (const Leg& leg : legs) {
+    axes.push_back({leg.extent, (gathers ? leg.array : leg.buffer) * size,
+                    (gathers ? leg.buffer : leg.array) * size});
+  }
+  panels.legs ? plan_panels(std::move(axes), size, panels)
+              : plan_dense(std::move(axes), size, direction);
+  if (without_sign(array_dtype) == without_sign(buffer_dtype)) return;
+
+  const Moves& moves = *machine().moves;
+  convert_ =
+      gathers ? moves.convert(array_dtype, buffer_dtype) : moves.convert(buffer_dtype, array_dtype);
+  if (inner_.size() * cross_.size() * outer_.size() == 1) {
+    kernel_ = nullptr;
+    elements_ = copy_.piece_bytes / size;
+  } else {
+    staging_bytes_ = elements * size;
+  }
+}
+
+void Transfer::plan_dense(Axes axes, Index size, Direction direction) {
+  // What is contiguous on both sides moves as one piece.
+  for (auto axis = axes.begin(); axis != axes.end();) {
+    if (axis->source != size || axis->target != size) {
+      ++axis;
+      continue;
+    }
+    size *= axis->extent;
+    axes.erase(axis);
+    axis = axes.begin();
+  }
+  copy_.piece_bytes = size;
+
+  const auto starts = [&](Index Axis::* side) {
+    return std::any_of(axes.begin(), axes.end(),
+                       [&](const Axis& axis) { return axis.*side == size; });
+  };
+  const bool transposes = size <= 8 && starts(&Axis::source) && starts(&Axis::target);
+  if (transposes) {
+    // Both sides may want the same axis, so the shorter one picks first.
+    const auto grow_inner = [&] { return Axis::chain(axes, &Axis::target, size, inner_); };
+    const auto grow_cross = [&] { return Axis::chain(axes, &Axis::source, size, cross_); };
+    while (inner_.size() <= cross_.size() ? grow_inner() || grow_cross()
+                                          : grow_cross() || grow_inner()) {
+    }
+  } else {
+    Axis::sort(axes, direction == kGather ? &Axis::source : &Axis::target);
+    for (; axes.size() > 1 && inner_.size() < 16; axes.erase(axes.begin())) axes[0].extend(inner_);
+  }
+  finish(std::move(axes), transposes, direction);
+}
+
+void Transfer::plan_panels(Axes axes, Index size, const Panels& panels) {
+  for (std::size_t i = 0; i < panels.legs; ++i) axes[i].extend(inner_);
+  for (Index i = 0, start = 0, count = inner_.size(); i < count; start += panels.stride) {
+    for (Index j = 0; j < panels.width && i < count; ++j) inner_[i++].target = (start + j) * size;
+  }
+  const bool has_runs = axes[0].source == size;
+  axes.erase(axes.begin(), axes.begin() + panels.legs);
+  copy_.piece_bytes = size;
+
+  if (has_runs) {
+    std::vector<Offsets> starts;
+    for (const Offsets& at : inner_) {
+      if (!starts.empty() && at.source - starts.back().source == lengths_.back() &&
+          at.target - starts.back().target == lengths_.back()) {
+        lengths_.back() += size;
+      } else {
+        starts.push_back(at);
+        lengths_.push_back(size);
+      }
+    }
+    inner_ = std::move(starts);
+    const bool are_equal = std::equal(lengths_.begin() + 1, lengths_.end(), lengths_.begin());
+    copy_.piece_bytes = are_equal ? lengths_[0] : 0;
+    if (!are_equal) copy_.lengths = lengths_.data();
+  } else {
+    while (Axis::chain(axes, &Axis::source, size, cross_)) {
+    }
+  }
+  finish(std::move(axes), cross_.size() > 1, kGather);
+}
+
+void Transfer::finish(Axes rest, bool transposes, Direction direction) {
+  Axis::sort(rest, direction == kGather ? &Axis::source : &Axis::target);
+  for (const Axis& axis : rest) axis.extend(transposes || cross_.size() >= 32 ? outer_ : cross_);
+  const auto table = [](const std::vector<Offsets>& at) {
+    return OffsetTable{at.data(), static_cast<Index>(at.size())};
+  };
+  copy_.inner = table(inner_), copy_.cross = table(cross_), copy_.outer = table(outer_);
+  const Moves& moves = *machine().moves;
+  kernel_ = transposes ? moves.transpose(copy_) : moves.runs(copy_.piece_bytes);
+}
+
+}  // namespace dotgen

@@ -1,0 +1,65 @@
+// Moves one block between a strided array and a buffer, converting it on the way.
+#pragma once
+
+#include <vector>
+
+#include "simd/kernels.h"
+
+namespace dotgen {
+
+// One loop of a block, with its stride in the array and in the buffer, both in elements.
+struct Leg {
+  Index extent, array, buffer;
+};
+
+// Cuts the buffer's first `legs` legs, taken as one index, into panels that lie `stride` apart.
+struct Panels {
+  std::size_t legs = 0;
+  Index width = 1, stride = 0;
+
+  Index offset(Index index) const { return index / width * stride + index % width; }
+};
+
+class Transfer {
+ public:
+  enum Direction { kGather, kScatter };
+
+  Transfer() = default;
+  // `elements` is the size of the buffer, padding included.
+  Transfer(Direction direction, std::vector<Leg> legs, const Panels& panels, Index elements,
+           DType array_dtype, DType buffer_dtype);
+  Transfer(Transfer&&) = default;
+  Transfer& operator=(Transfer&&) = default;
+
+  // The size of `staging`, which holds the block in the array's dtype and the buffer's layout.
+  Index staging_bytes() const { return staging_bytes_; }
+
+  void gather(const char* array, char* staging, char* buffer) const {
+    if (!convert_) return kernel_(copy_, array, buffer);
+    if (kernel_) kernel_(copy_, array, staging);
+    convert_(kernel_ ? staging : array, buffer, elements_);
+  }
+
+  void scatter(const char* buffer, char* staging, char* array) const {
+    if (!convert_) return kernel_(copy_, buffer, array);
+    convert_(buffer, kernel_ ? staging : array, elements_);
+    if (kernel_) kernel_(copy_, staging, array);
+  }
+
+ private:
+  struct Axis;
+  using Axes = std::vector<Axis>;
+
+  void plan_dense(Axes axes, Index size, Direction direction);
+  void plan_panels(Axes axes, Index size, const Panels& panels);
+  void finish(Axes rest, bool transposes, Direction direction);
+
+  CopyKernel kernel_ = nullptr;  // null where the conversion can use the array itself
+  Copy copy_{};
+  Convert convert_ = nullptr;
+  Index elements_ = 0, staging_bytes_ = 0;
+  std::vector<Offsets> inner_{{0, 0}}, cross_{{0, 0}}, outer_{{0, 0}};
+  std::vector<Index> lengths_;
+};
+
+}  // namespace dotgen

@@ -1,0 +1,199 @@
+// Conversions between contiguous buffers, as loops that the compiler vectorises.
+#pragma once
+
+#include "simd/vector.h"
+
+namespace dotgen {
+namespace {
+
+enum class Bool : uint8_t {};
+enum class Float16 : uint16_t {};
+enum class BFloat16 : uint16_t {};
+template <class T>
+struct ComplexOf {
+  T real, imag;
+};
+
+template <class T>
+constexpr bool kIsComplex = std::is_class_v<T>;
+template <class T>
+constexpr bool kIsHalf = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
+// As in `dotgen.core.dtypes.converts_on_load`.
+template <class T>
+constexpr int kKind = std::is_same_v<T, Bool> ? 0
+                      : std::is_integral_v<T> ? 1
+                                              : 2 + kIsComplex<T>;
+
+template <class T>
+DOTGEN_INLINE T widen(T value) {
+  return value;
+}
+DOTGEN_INLINE uint8_t widen(Bool value) { return value != Bool{}; }
+DOTGEN_INLINE float widen(BFloat16 value) { return bit_cast<float>(uint32_t(value) << 16); }
+
+DOTGEN_INLINE float widen(Float16 value) {
+  const uint32_t magnitude = uint32_t(value) & 0x7fff, sign = (uint32_t(value) & 0x8000) << 16;
+  const uint32_t rebias = (magnitude >= 0x7c00 ? 255 - 31 : 127 - 15) << 23;
+  const uint32_t subnormal = bit_cast<uint32_t>(float(int32_t(magnitude)) * 0x1p-24f);
+  return bit_cast<float>(sign | (magnitude < 0x400 ? subnormal : (magnitude << 13) + rebias));
+}
+
+// Both round to nearest, ties to even.
+DOTGEN_INLINE BFloat16 to_bfloat16(float value) {
+  const uint32_t bits = bit_cast<uint32_t>(value);
+  const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
+  return BFloat16((is_nan ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+}
+
+DOTGEN_INLINE Float16 to_float16(float value) {
+  const uint32_t bits = bit_cast<uint32_t>(value), magnitude = bits & 0x7fffffff;
+  // The last place of 0.5f is worth 2^-24, so adding it rounds as a subnormal half does.
+  const uint32_t subnormal = bit_cast<uint32_t>(bit_cast<float>(magnitude) + 0.5f) - 0x3f000000;
+  const uint32_t normal = (magnitude - ((127 - 15) << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
+  const uint32_t finite = magnitude < 0x38800000 ? subnormal : normal;
+  const uint32_t special = magnitude > 0x7f800000 ? 0x7e00 : 0x7c00;
+  return Float16((bits >> 16 & 0x8000) | (magnitude < 0x47800000 ? finite : special));
+}
+
+template <class To, class From>
+DOTGEN_INLINE To converted(From value) {
+  if constexpr (std::is_same_v<To, Float16>) {
+    return to_float16(value);
+  } else if constexpr (std::is_same_v<To, BFloat16>) {
+    return to_bfloat16(value);
+  } else if constexpr (!kIsComplex<To>) {
+    return To(widen(value));
+  } else if constexpr (kIsComplex<From>) {
+    return {decltype(To::real)(value.real), decltype(To::real)(value.imag)};
+  } else {
+    return {decltype(To::real)(widen(value)), 0};
+  }
+}
+
+template <class From, class To>
+void convert(const char* __restrict source, char* __restrict target, Index count) {
+  Index i = 0;
+#if defined(__F16C__)
+  if constexpr (std::is_same_v<From, Float16> && std::is_same_v<To, float>) {
+    for (; i + 8 <= count; i += 8)
+      store(target + 4 * i, _mm256_cvtph_ps(load<__m128i>(source + 2 * i)));
+  } else if constexpr (std::is_same_v<To, Float16>) {
+    for (; i + 8 <= count; i += 8) {
+      store(target + 2 * i,
+            _mm256_cvtps_ph(load<__m256>(source + 4 * i), _MM_FROUND_TO_NEAREST_INT));
+    }
+  }
+#endif
+  for (; i < count; ++i) {
+    store(target + i * sizeof(To), converted<To>(load<From>(source + i * sizeof(From))));
+  }
+}
+
+template <class From, class To>
+constexpr Convert conversion() {
+  if constexpr (kIsHalf<To> ? !std::is_same_v<From, float> : kKind<From> > kKind<To>) {
+    return nullptr;
+  } else if constexpr (kKind<To> == 1 && kKind<From> == 1 && sizeof(To) <= sizeof(From)) {
+    return convert<Unsigned<sizeof(From)>, To>;  // the sign is cut off, so one loop serves both
+  } else {
+    return convert<From, To>;
+  }
+}
+
+template <class... Types>
+struct Conversions {
+  template <class To>
+  static constexpr Convert kTo[] = {conversion<Types, To>()...};
+};
+
+Convert find_convert(DType source, DType target) {
+  using All =
+      Conversions<Bool, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
+                  Float16, BFloat16, float, double, ComplexOf<float>, ComplexOf<double>>;
+  static constexpr const Convert* kTables[kDTypeCount] = {
+      All::kTo<Bool>,     All::kTo<uint8_t>,          All::kTo<uint16_t>,
+      All::kTo<uint32_t>, All::kTo<uint64_t>,         All::kTo<uint8_t>,
+      All::kTo<uint16_t>, All::kTo<uint32_t>,         All::kTo<uint64_t>,
+      All::kTo<Float16>,  All::kTo<BFloat16>,         All::kTo<float>,
+      All::kTo<double>,   All::kTo<ComplexOf<float>>, All::kTo<ComplexOf<double>>};
+  return kTables[static_cast<int>(target)][static_cast<int>(source)];
+}
+
+// The source may be the target.
+template <class T>
+void conjugate(const char* source, char* target, Index count) {
+  for (Index i = 0; i < count; ++i) {
+    const auto value = load<ComplexOf<T>>(source + 2 * i * sizeof(T));
+    store(target + 2 * i * sizeof(T), ComplexOf<T>{value.real, -value.imag});
+  }
+}
+
+Convert find_conjugate(DType type) {
+  return type == DType::kComplex64 ? conjugate<float> : conjugate<double>;
+}
+
+// Packs `Terms` rows of `width` elements into one row of 32-bit lanes.
+template <class T, int Terms>
+bool condense(const char* __restrict source, char* __restrict target, Index groups, Index width) {
+  constexpr int kBits = 32 / Terms;
+  const auto lane = [&](Index first, Index step) {
+    uint32_t word = 0;
+    DOTGEN_UNROLL for (int t = 0; t < Terms; ++t) {
+      const T value = load<T>(source + (first + t * step) * sizeof(T));
+      word |= uint32_t(kBits == 1 ? value != 0 : value) << t * kBits;
+    }
+    return word;
+  };
+  if (width == 1) {
+    for (Index g = 0; g < groups; ++g) {
+      uint32_t word;
+      if constexpr (kBits > 1) {
+        word = load<uint32_t>(source + 4 * g);
+      } else {
+#if defined(__AVX2__)
+        word = _mm256_movemask_epi8(__m256i(load<Vector<char, 32>>(source + 32 * g) != 0));
+#else
+        word = lane(g * Terms, 1);
+#endif
+      }
+      store(target + 4 * g, word);
+    }
+    return false;
+  }
+  for (Index g = 0; g < groups; ++g) {
+    for (Index i = 0; i < width; ++i) {
+      store(target + 4 * (g * width + i), lane(g * Terms * width + i, width));
+    }
+  }
+  return false;
+}
+
+// If no number but 0 is under 2^-56, every product and sum is a multiple of 2^-126, and so never
+// subnormal: a bfloat16 has 7 bits after the point.
+bool condense_bfloat16(const char* source, char* target, Index groups, Index width) {
+  condense<uint16_t, 2>(source, target, groups, width);
+  uint16_t least = 0xffff;
+  for (Index i = 0; i < 2 * groups * width; ++i) {
+    const uint16_t below = (load<uint16_t>(source + 2 * i) & 0x7fff) - 1;  // 0 wraps round
+    least = below < least ? below : least;
+  }
+  return least < ((127 - 56) << 7) - 1;
+}
+
+Condense find_condense(Arithmetic arithmetic) {
+  switch (arithmetic) {
+    case Arithmetic::kPairs:
+      return condense<uint16_t, 2>;
+    case Arithmetic::kQuads:
+      return condense<uint8_t, 4>;
+    case Arithmetic::kBits:
+      return condense<uint8_t, 32>;
+    case Arithmetic::kBFloat16:
+      return condense_bfloat16;
+    default:
+      return nullptr;
+  }
+}
+
+}  // namespace
+}  // namespace dotgen

@@ -1,0 +1,136 @@
+// The interface between the planner and the code that is built once for each instruction set.
+//
+// The files in isa/ are compiled with that set's flags. They must define no inline function or
+// template that another file could share, or the linker might pick their copy for a processor that
+// cannot run it. So this header is plain data, and the rest of simd/ has internal linkage.
+#pragma once
+
+#include "dtype.h"
+
+namespace dotgen {
+
+// Which group of modes lies along the lanes of a vector.
+enum class Form {
+  kTile,   // columns: an element of a is broadcast against vectors of b
+  kLanes,  // batch: each lane holds its own small product
+  kDot,    // k: the lanes are added up at the end
+  kCopy,   // nothing is multiplied or summed
+};
+
+// What one lane computes. In the kinds from kPairs on, a 32-bit lane holds several terms of the
+// sum.
+enum class Arithmetic {
+  kBool,
+  kUInt8,
+  kUInt16,
+  kUInt32,
+  kUInt64,
+  kFloat32,
+  kFloat64,
+  kComplex64,
+  kComplex128,
+  kPairs,            // two int16
+  kQuads,            // four bytes, right modulo 256
+  kBits,             // 32 bools
+  kBFloat16,         // two bfloat16, on an instruction that flushes subnormals
+  kGradualBFloat16,  // the same with subnormals kept, at half the rate
+};
+
+// Where a block of an operand lies. Offsets and steps are in bytes. The group along the lanes has
+// no table: it is contiguous, and kernels read it in whole vectors, past its end if need be.
+struct View {
+  const Index* batch;
+  const Index* free;  // the rows of a, the columns of b
+  const Index* runs;  // k is a list of runs of equal length
+  Index k_step;       // within a run: from term to term, or in a dot from vector to vector
+  Index panel_step;   // in b of a tile, from one tile's columns to the next
+};
+
+// c[batch, row, col] = sum over k of a[batch, row, k] * b[batch, col, k], for one block.
+struct Product {
+  View a, b;
+  const Index *c_batch, *c_rows, *c_cols;
+  Index run_length;
+  bool conjugate_a, conjugate_b;
+  bool a_is_real;  // so that a sum of complex numbers never multiplies an infinity by 0
+};
+
+struct Range {
+  Index begin, end;
+};
+
+// A part of a block that tiles of one shape cover. Only its last vector may be partly filled.
+struct Patch {
+  Range batch, rows, cols, runs;
+  Index first_panel;
+};
+
+struct Pointers {
+  const char *a, *b;
+  char* c;
+  bool accumulate;  // add to c
+};
+
+using Kernel = void (*)(const Product&, const Patch&, const Pointers&);
+
+// Returns the kernel with a tile of `rows` by `cols`, or null. The columns of a kTile count
+// vectors. If a shape exists, so does every smaller one.
+using FindKernel = Kernel (*)(Form, Arithmetic, int rows, int cols);
+constexpr int kMaxTileRows = 8, kMaxTileCols = 4;
+
+struct Products {
+  Index vector_bytes;
+  FindKernel find;
+};
+
+struct Offsets {
+  Index source, target;
+};
+
+struct OffsetTable {
+  const Offsets* at;
+  Index size;
+};
+
+// Moves one piece for each triple of entries, whose offsets add up.
+struct Copy {
+  OffsetTable inner, cross, outer;
+  Index piece_bytes;
+  const Index* lengths;  // for each inner entry, where the pieces differ in size
+};
+
+using CopyKernel = void (*)(const Copy&, const char* source, char* target);
+using Convert = void (*)(const char* source, char* target, Index count);
+// Turns `groups` x terms x `width` narrow elements into `groups` x `width` lanes. Returns whether
+// the block needs the arithmetic that keeps subnormals.
+using Condense = bool (*)(const char* source, char* target, Index groups, Index width);
+using Finish = void (*)(const Epilogue&, char* sums, const char* addend, Index count);
+
+struct Moves {
+  CopyKernel (*runs)(Index piece_bytes);  // 0 if the lengths differ
+  // For a copy whose inner entries are neighbours in the target, and cross entries in the source.
+  CopyKernel (*transpose)(const Copy&);
+  Convert (*convert)(DType source, DType target);
+  Condense (*condense)(Arithmetic);
+  Finish (*finish)(DType accumulator);
+  Convert (*conjugate)(DType);
+};
+
+namespace baseline {
+extern const Products products;
+extern const Moves moves;
+}  // namespace baseline
+
+namespace avx2 {
+extern const Products products;
+extern const Moves moves;
+}  // namespace avx2
+
+namespace avx512 {
+extern const Products products;
+extern const Moves moves;
+Kernel find_vnni_kernel(Form, Arithmetic, int rows, int cols);
+Kernel find_bfloat16_kernel(Form, Arithmetic, int rows, int cols);
+}  // namespace avx512
+
+}  // namespace dotgen

@@ -1,0 +1,88 @@
+// The kernel of large products: R rows of a, broadcast against C vectors of b.
+#pragma once
+
+#include "simd/arithmetic.h"
+
+namespace dotgen {
+namespace {
+
+// The rows of a are addressed one by one, so a needs no packing, whatever its strides.
+template <class A, int R, int C>
+void tile(const Product& product, const Patch& patch, const Pointers& at) {
+  using V = typename A::V;
+  constexpr Index kWidth = C * kVectorBytes;
+  const A arithmetic(product);
+  const View a = product.a, b = product.b;
+  const Range runs = patch.runs;
+  const Index length = product.run_length;
+  const Index begin = patch.cols.begin * A::kSize, end = patch.cols.end * A::kSize;
+  const bool accumulate = at.accumulate;
+
+  for (Index batch = patch.batch.begin; batch < patch.batch.end; ++batch) {
+    const char* const a_item = at.a + a.batch[batch];
+    const char* const b_item = at.b + b.batch[batch] + patch.first_panel * b.panel_step;
+    char* const c_item = at.c + product.c_batch[batch];
+    for (Index row = patch.rows.begin; row < patch.rows.end; row += R) {
+      const Index* const c_rows = product.c_rows + row;
+      const char* a_rows[R];
+      DOTGEN_UNROLL for (int r = 0; r < R; ++r) a_rows[r] = a_item + a.free[row + r];
+
+      const char* panel = b_item;
+      for (Index col = begin; col < end; col += kWidth, panel += b.panel_step) {
+        typename A::Sum sums[R][C];
+        DOTGEN_UNROLL for (int r = 0; r < R; ++r) {
+          DOTGEN_UNROLL for (int c = 0; c < C; ++c) sums[r][c] = typename A::Sum{};
+        }
+        if (length >= 32) {
+          for (int r = 0; r < R; ++r) {
+            const char* const to = c_item + c_rows[r] + col;
+            DOTGEN_UNROLL for (int i = 0; i < kWidth; i += 64) __builtin_prefetch(to + i, 1);
+          }
+        }
+
+        Index run = runs.begin;
+        do {
+          Index a_at = a.runs[run], b_at = b.runs[run], left = length;
+          do {
+            V b_vectors[C];
+            DOTGEN_UNROLL for (int c = 0; c < C; ++c) {
+              b_vectors[c] = load<V>(panel + b_at + c * kVectorBytes);
+            }
+            DOTGEN_UNROLL for (int r = 0; r < R; ++r) {
+              const auto factor = A::broadcast(a_rows[r] + a_at);
+              DOTGEN_UNROLL for (int c = 0; c < C; ++c) {
+                A::multiply_add(sums[r][c], factor, b_vectors[c]);
+              }
+            }
+            a_at += a.k_step, b_at += b.k_step;
+            keep_in_register(a_at);
+          } while (--left);
+        } while (++run < runs.end);
+
+        char* const c_tile = c_item + col;
+        const Index last_bytes = end - col - (kWidth - kVectorBytes);
+        V last[R];
+        DOTGEN_UNROLL for (int r = 0; r < R; ++r) {
+          char* const to = c_tile + c_rows[r];
+          DOTGEN_UNROLL for (int c = 0; c < C - 1; ++c) {
+            store_result<A>(to + c * kVectorBytes, arithmetic.total(sums[r][c]), accumulate);
+          }
+          const V total = arithmetic.total(sums[r][C - 1]);
+          if (last_bytes >= kVectorBytes) {
+            store_result<A>(to + kWidth - kVectorBytes, total, accumulate);
+          } else {
+            last[r] = total;
+          }
+        }
+        if (last_bytes >= kVectorBytes) continue;
+        _Pragma("GCC unroll 1") for (int r = 0; r < R; ++r) {
+          store_result<A>(c_tile + c_rows[r] + kWidth - kVectorBytes, last[r], accumulate,
+                          last_bytes);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace dotgen

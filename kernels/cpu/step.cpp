@@ -1,0 +1,107 @@
+#include "step.h"
+
+#include <algorithm>
+#include <cstdio>
+
+#include "plan/cost.h"
+#include "plan/routes.h"
+#include "plan/tuning.h"
+#include "scratch.h"
+#include "threads.h"
+#include "worker.h"
+
+namespace dotgen {
+namespace {
+
+Estimate estimate_of(const Blocking& blocking, const Schedule& schedule) {
+  const double serial = blocking.cycles / kCyclesPerSecond;
+  const Index bytes =
+      schedule.threads * thread_scratch_bytes(blocking, schedule) + schedule.parts_bytes();
+  return {route_of(blocking), serial / schedule.threads, serial, static_cast<std::size_t>(bytes)};
+}
+
+class BlockedStep final : public Step {
+ public:
+  BlockedStep(const Contraction& contraction, Route route)
+      : plan_(contraction, choose_blocking(contraction, route)),
+        estimate_(estimate_of(plan_.blocking, plan_.schedule)),
+        is_tiny_(plan_.scratch_bytes <= kStackBytes && plan_.schedule.units() == 1 &&
+                 plan_.schedule.row_blocks * plan_.schedule.sum_blocks == 1) {
+#ifdef DOTGEN_TUNING
+    const Blocking& b = plan_.blocking;
+    if (!TUNE(show, 0)) return;
+    std::printf(
+        "   form %d swap %d C %d inplace %d%d%d thr %d chunks %ld parts %ld est %.3f ms shapes %u "
+        "|",
+        int(b.form), b.swapped, b.tile_cols, b.in_place[0], b.in_place[1], b.in_place[2],
+        plan_.schedule.threads, plan_.schedule.chunks, plan_.schedule.parts,
+        estimate_.seconds * 1e3, plan_.blocks.size());
+    for (const Loop& l : b.loops)
+      std::printf(" %c%ld/%ld(%ld,%ld,%ld)", "brck"[l.group], l.block, l.extent, l.stride[0],
+                  l.stride[1], l.stride[2]);
+    std::printf("\n");
+    std::fflush(stdout);
+#endif
+  }
+
+  void run(const void* lhs, const void* rhs, const void* addend, void* out) const override {
+    if (plan_.blocking.swapped) std::swap(lhs, rhs);
+    if (plan_.blocking.dtype[kA] == DType::kNone) lhs = plan_.constant_a;
+    const Arrays arrays{{static_cast<const char*>(lhs), static_cast<const char*>(rhs)},
+                        static_cast<const char*>(addend),
+                        static_cast<char*>(out)};
+    if (is_tiny_) {
+      alignas(64) char scratch[kStackBytes];
+      return Worker(plan_, arrays, scratch).run_block();
+    }
+    const Schedule& schedule = plan_.schedule;
+    const Index units = schedule.units();
+    if (schedule.parts == 1) {
+      return for_each(units, schedule.threads, arrays,
+                      [](Worker& worker, Index unit) { worker.run_unit(unit); });
+    }
+    const Scratch<Schedule> parts(schedule.parts_bytes());
+    for_each(units * schedule.parts, schedule.threads, arrays, [&](Worker& worker, Index index) {
+      worker.run_part(index % units, index / units, parts.data());
+    });
+    const int threads = std::min(schedule.threads, threads_for(0.2 * schedule.parts_bytes()));
+    for_each(units, threads, arrays,
+             [&](Worker& worker, Index unit) { worker.join_parts(unit, parts.data()); });
+  }
+
+  const Estimate& estimate() const override { return estimate_; }
+
+ private:
+  static constexpr Index kStackBytes = 8 << 10;
+
+  template <class Body>
+  void for_each(Index count, int threads, const Arrays& arrays, const Body& body) const {
+    const Index tasks = std::min<Index>(count, threads == 1 ? 1 : 32 * threads);
+    parallel_workers(tasks, threads, [&](Tasks& queue) {
+      const Scratch<Worker> scratch(plan_.scratch_bytes);
+      Worker worker(plan_, arrays, scratch.data());
+      for (Index task; queue.next(task);) {
+        const Range range = piece_of(count, tasks, task);
+        for (Index index = range.begin; index < range.end; ++index) body(worker, index);
+      }
+    });
+  }
+
+  const Plan plan_;
+  const Estimate estimate_;
+  const bool is_tiny_;
+};
+
+}  // namespace
+
+Estimate estimate(const Contraction& contraction, Route route) {
+  Blocking blocking = choose_blocking(contraction, route);
+  const Schedule schedule = make_schedule(blocking);
+  return estimate_of(blocking, schedule);
+}
+
+std::shared_ptr<const Step> make_step(const Contraction& contraction, Route route) {
+  return std::make_shared<BlockedStep>(contraction, route);
+}
+
+}  // namespace dotgen

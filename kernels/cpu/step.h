@@ -1,0 +1,52 @@
+// One contraction, planned once and then run on any arrays of its shape.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include "dtype.h"
+
+namespace dotgen {
+
+// `Mode` and `Contraction` mirror dotgen/lowering/contraction.py, which states their contract.
+struct Mode {
+  Index extent, lhs, rhs, out, addend;
+};
+
+struct Contraction {
+  std::vector<Mode> batch, m, n, k;
+  DType lhs_dtype = DType::kNone, rhs_dtype = DType::kNone, accumulator = DType::kNone;
+  DType out_dtype = DType::kNone, addend_dtype = DType::kNone;
+  Epilogue epilogue;
+  bool conjugate_lhs = false, conjugate_rhs = false;
+};
+
+// In the order of `dotgen.backends.cpu.native.ROUTES`.
+enum class Route : int { kFastest = -1, kStream, kSmall, kPacked };
+
+struct Estimate {
+  Route route;
+  double seconds;         // on the threads that the step would use
+  double serial_seconds;  // on one thread
+  std::size_t scratch_bytes;
+};
+
+class Step {
+ public:
+  virtual ~Step() = default;
+
+  // Takes each array's first element, or null for one that the step lacks. Safe in many threads.
+  // It stays on the calling thread if the step is small or the caller is a task of the pool.
+  // Throws std::bad_alloc or Interrupted.
+  virtual void run(const void* lhs, const void* rhs, const void* addend, void* out) const = 0;
+
+  virtual const Estimate& estimate() const = 0;
+};
+
+// Both take the fastest route if `route` does not accept the contraction.
+Estimate estimate(const Contraction& contraction, Route route = Route::kFastest);
+std::shared_ptr<const Step> make_step(const Contraction& contraction,
+                                      Route route = Route::kFastest);
+
+}  // namespace dotgen

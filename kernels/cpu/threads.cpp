@@ -1,0 +1,223 @@
+#include "threads.h"
+
+#include <pthread.h>
+#include <signal.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <exception>
+#include <mutex>
+#include <system_error>
+#include <thread>
+#include <vector>
+
+#include "machine.h"
+
+namespace dotgen {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// Long enough to bridge the Python between two calls, short enough to leave BLAS its cores.
+constexpr auto kSpin = std::chrono::microseconds(150);
+// Each poll takes the GIL, which may mean waiting 5 ms for it.
+constexpr auto kPollInterval = std::chrono::milliseconds(200);
+
+struct Job {
+  void (*worker)(const void*, Tasks&);
+  const void* context;
+  Tasks::Stretch* stretches;
+  int threads;
+  std::atomic<bool> failed{false};
+  std::exception_ptr error{};  // written by whichever thread set `failed`
+
+  void fail() {
+    if (!failed.exchange(true)) error = std::current_exception();
+  }
+};
+
+thread_local Job* current_job = nullptr;
+thread_local InterruptScope* current_scope = nullptr;
+
+void work_on(Job& job, int thread) {
+  current_job = &job;
+  try {
+    Tasks tasks(job.stretches, job.threads, thread);
+    job.worker(job.context, tasks);
+  } catch (...) {
+    job.fail();
+  }
+  current_job = nullptr;
+}
+
+// Returns whether `done` came true within the spin.
+template <class Done>
+bool spin_until(const Done& done) {
+  const auto deadline = Clock::now() + kSpin;
+  do {
+    for (int i = 0; i < 32; ++i) {
+      if (done()) return true;
+#if defined(__x86_64__)
+      __builtin_ia32_pause();
+#elif defined(__aarch64__)
+      asm volatile("yield");
+#endif
+    }
+  } while (Clock::now() < deadline);
+  return false;
+}
+
+// Runs one job at a time. The caller never waits for a helper that has not turned up, so a busy
+// machine costs no more than the helper's share.
+class Pool {
+ public:
+  bool try_run(Job& job, Index count) {
+    if (busy_.exchange(true, std::memory_order_acquire)) return false;
+    start_helpers(job.threads - 1);
+    job.stretches = stretches_.data();
+    const Index share = count / job.threads, extra = count % job.threads;
+    for (Index t = 0, begin = 0; t < job.threads; ++t) {
+      stretches_[t].next.store(begin, std::memory_order_relaxed);
+      stretches_[t].end = begin += share + (t < extra);
+    }
+    job_ = &job;
+    ++generation_;
+    if (sleepers_ > 0) notify(posted_);
+    work_on(job, 0);
+    job_ = nullptr;
+    wait_for_helpers(job);
+    busy_.store(false, std::memory_order_release);
+    return true;
+  }
+
+ private:
+  void notify(std::condition_variable& condition) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    condition.notify_all();
+  }
+
+  void start_helpers(int wanted) {
+    if (helpers_ >= wanted) return;
+    sigset_t all, previous;  // signals must reach the threads that Python knows
+    sigfillset(&all);
+    for (int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE}) sigdelset(&all, fault);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    try {
+      for (; helpers_ < wanted; ++helpers_) {
+        std::thread(&Pool::help, this, helpers_ + 1, generation_.load()).detach();
+      }
+    } catch (const std::exception&) {
+      // The threads that exist take over the stretches of those that could not start.
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+  }
+
+  void help(int thread, unsigned seen) {
+    const auto is_posted = [&] { return generation_ != seen; };
+    for (;;) {
+      if (!spin_until(is_posted)) {
+        std::unique_lock<std::mutex> lock(mutex_);
+        ++sleepers_;
+        posted_.wait(lock, is_posted);
+        --sleepers_;
+      }
+      seen = generation_;
+      ++active_;  // before the job is read: the caller withdraws it and then reads this count
+      if (Job* job = job_; job && thread < job->threads) work_on(*job, thread);
+      if (--active_ == 0 && caller_sleeps_) notify(finished_);
+    }
+  }
+
+  void wait_for_helpers(Job& job) {
+    const auto is_finished = [&] { return active_ == 0; };
+    if (is_finished() || spin_until(is_finished)) return;
+    caller_sleeps_ = true;
+    for (;;) {
+      {
+        std::unique_lock<std::mutex> lock(mutex_);
+        if (finished_.wait_for(lock, std::chrono::milliseconds(10), is_finished)) break;
+      }
+      try {
+        if (!job.failed) check_interrupt();
+      } catch (...) {
+        job.fail();
+      }
+    }
+    caller_sleeps_ = false;
+  }
+
+  std::atomic<bool> busy_{false}, caller_sleeps_{false};
+  std::atomic<Job*> job_{nullptr};
+  std::atomic<unsigned> generation_{0};
+  std::atomic<int> active_{0}, sleepers_{0};
+  int helpers_ = 0;
+  std::vector<Tasks::Stretch> stretches_ = std::vector<Tasks::Stretch>(thread_count());
+  std::mutex mutex_;
+  std::condition_variable posted_, finished_;
+};
+
+// Never destroyed, since its threads outlive `main`. A forked child has none of those threads and
+// may have inherited a held lock, so it abandons the pool and makes its own.
+std::atomic<Pool*> shared_pool{nullptr};
+[[maybe_unused]] const int fork_handler =
+    pthread_atfork(nullptr, nullptr, [] { shared_pool = nullptr; });
+
+Pool& pool() {
+  Pool* existing = shared_pool;
+  if (existing) return *existing;
+  Pool* fresh = new Pool;
+  if (shared_pool.compare_exchange_strong(existing, fresh)) return *fresh;
+  delete fresh;
+  return *existing;
+}
+
+}  // namespace
+
+int thread_count() { return machine().threads; }
+
+void check_interrupt() {
+  if (current_job && current_job->failed.load(std::memory_order_relaxed)) throw Interrupted{};
+  if (current_scope) current_scope->poll();
+}
+
+InterruptScope::InterruptScope(bool (*should_stop)(void*), void* context)
+    : should_stop_(should_stop), context_(context), outer_(current_scope) {
+  current_scope = this;
+}
+
+InterruptScope::~InterruptScope() { current_scope = outer_; }
+
+void InterruptScope::poll() {
+  if (++calls_ % 8 != 0) return;
+  const auto now = Clock::now();
+  if (now < next_poll_) return;
+  const bool is_first = next_poll_ == Clock::time_point{};
+  next_poll_ = now + kPollInterval;
+  if (!is_first && should_stop_(context_)) throw Interrupted{};
+}
+
+bool Tasks::next(Index& task) {
+  check_interrupt();
+  for (; left_ > 0; --left_, at_ = (at_ + 1) % count_) {
+    task = stretches_[at_].next.fetch_add(1, std::memory_order_relaxed);
+    if (task < stretches_[at_].end) return true;
+  }
+  return false;
+}
+
+void run_on_pool(Index count, int threads, void (*worker)(const void*, Tasks&),
+                 const void* context) {
+  threads = static_cast<int>(std::min<Index>({threads, thread_count(), count}));
+  if (threads > 1 && !current_job) {
+    Job job{worker, context, nullptr, threads};
+    if (pool().try_run(job, count)) {
+      if (job.failed) std::rethrow_exception(job.error);
+      return;
+    }
+  }
+  Tasks::Stretch all{{0}, count};
+  Tasks tasks(&all, 1, 0);
+  worker(context, tasks);
+}
+
+}  // namespace dotgen

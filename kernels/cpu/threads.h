@@ -1,0 +1,80 @@
+// The thread pool, and how long work is interrupted.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+
+#include "dtype.h"
+
+namespace dotgen {
+
+// The size of the pool, counting the caller.
+int thread_count();
+
+// Thrown by `check_interrupt`.
+struct Interrupted {};
+
+// Long work calls this often, from any thread. It costs a few nanoseconds.
+void check_interrupt();
+
+// While one lives, `check_interrupt` on its thread asks `should_stop` a few times a second.
+class InterruptScope {
+ public:
+  InterruptScope(bool (*should_stop)(void*), void* context);
+  ~InterruptScope();
+  InterruptScope(const InterruptScope&) = delete;
+  InterruptScope& operator=(const InterruptScope&) = delete;
+
+  void poll();
+
+ private:
+  bool (*should_stop_)(void*);
+  void* context_;
+  InterruptScope* outer_;
+  unsigned calls_ = 0;
+  std::chrono::steady_clock::time_point next_poll_{};
+};
+
+// One thread's source of tasks. It takes its own stretch in order, so that a repeated call finds
+// its data in the same core's cache, and then helps with the stretches of the others.
+class Tasks {
+ public:
+  struct alignas(64) Stretch {
+    std::atomic<Index> next;
+    Index end;
+  };
+
+  Tasks(Stretch* stretches, int count, int own)
+      : stretches_(stretches), count_(count), at_(own), left_(count) {}
+
+  // Claims a task, or returns false when none is left. Throws Interrupted.
+  bool next(Index& task);
+
+ private:
+  Stretch* stretches_;
+  int count_, at_, left_;
+};
+
+void run_on_pool(Index count, int threads, void (*worker)(const void*, Tasks&),
+                 const void* context);
+
+// Calls `worker(tasks)` on up to `threads` threads, the caller among them, which share the tasks
+// 0 to count - 1. The caller does it all if it is a task itself or the pool is busy. The first
+// exception stops the other threads and is thrown again in the caller.
+template <class Worker>
+void parallel_workers(Index count, int threads, const Worker& worker) {
+  const auto call = [](const void* context, Tasks& tasks) {
+    (*static_cast<const Worker*>(context))(tasks);
+  };
+  run_on_pool(count, threads, call, &worker);
+}
+
+// Calls `body(task)` for each task, on the terms of `parallel_workers`.
+template <class Body>
+void parallel_for(Index count, const Body& body) {
+  parallel_workers(count, thread_count(), [&](Tasks& tasks) {
+    for (Index task; tasks.next(task);) body(task);
+  });
+}
+
+}  // namespace dotgen

@@ -1,0 +1,216 @@
+#include "worker.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "machine.h"
+#include "threads.h"
+
+namespace dotgen {
+
+Plan::Plan(const Contraction& contraction, Blocking chosen)
+    : blocking(std::move(chosen)),
+      schedule(make_schedule(blocking)),
+      blocks(blocking, contraction),
+      outer(blocking, {kCols, kBatch}),
+      rows(blocking, {kRows}),
+      sums(blocking, {kSum}),
+      constant_a(ones(blocking.numbers)),
+      epilogue(contraction.epilogue) {
+  const Moves& moves = *machine().moves;
+  const DType accumulator = contraction.accumulator, sums_dtype = blocking.numbers.sums;
+  add = moves.finish(sums_dtype);
+  // A bool's epilogue also turns each true byte into 1.
+  if (!blocking.is_plain || accumulator == DType::kBool) finish = moves.finish(accumulator);
+  if (blocking.form == Form::kCopy) {
+    if (contraction.conjugate_lhs && is_complex(accumulator))
+      conjugate = moves.conjugate(accumulator);
+  } else if (size_of(sums_dtype) != size_of(accumulator)) {
+    narrow = moves.convert(sums_dtype, accumulator == DType::kBool ? DType::kUInt8 : accumulator);
+  }
+
+  scratch_bytes = 0;
+  const auto reserve = [&](Index bytes) {
+    const Index offset = scratch_bytes;
+    if (bytes) scratch_bytes += round_up(bytes, 64) + 64;  // a dot reads up to a vector further
+    return offset;
+  };
+  const auto most = [&](const auto& bytes_of) {
+    Index bytes = 0;
+    for (unsigned shape = 0; shape < blocks.size(); ++shape)
+      bytes = std::max(bytes, bytes_of(blocks[shape]));
+    return bytes;
+  };
+  for (Array array : {kA, kB}) {
+    Buffers& buffers = operand_buffers[array];
+    buffers.staging =
+        reserve(most([&](const Block& b) { return b.operands[array]->transfer.staging_bytes(); }));
+    buffers.loaded = reserve(most([&](const Block& b) { return b.operands[array]->buffer_bytes; }));
+    buffers.condensed = reserve(most([&](const Block& b) {
+      const Operand& operand = *b.operands[array];
+      return operand.condense ? 4 * operand.groups * operand.width : 0;
+    }));
+    buffers.end = scratch_bytes;
+    end[array] = 1;
+    for (const Loop& loop : blocking.loops)
+      end[array] += std::max<Index>(0, loop.stride[array]) * (loop.extent - 1);
+    end[array] *= size_of(blocking.dtype[array]);
+  }
+  const bool has_sums = !blocking.in_place[kOut] && blocking.form != Form::kCopy;
+  sums_buffer = reserve(has_sums ? schedule.levels * schedule.chunk_bytes() : 0);
+  narrow_buffer = reserve(narrow ? schedule.slot_bytes : 0);
+  addend_buffer = reserve(blocking.dtype[kAddend] != DType::kNone ? schedule.slot_bytes : 0);
+  staging_buffer = reserve(most([](const Block& b) {
+    return std::max(b.result->out.staging_bytes(), b.result->addend.staging_bytes());
+  }));
+}
+
+void Worker::run_block() {
+  const Place place{};
+  if (plan_.blocking.form == Form::kCopy) return copy(place);
+  if (plan_.blocking.in_place[kOut]) return multiply(place, arrays_.out, false);
+  multiply(place, scratch_ + plan_.sums_buffer, false);
+  write(place, scratch_ + plan_.sums_buffer);
+}
+
+void Worker::run_unit(Index index) {
+  const Unit unit = locate(index);
+  if (plan_.blocking.form == Form::kCopy) return check_interrupt(), copy(unit.outer);
+  char* const slots = plan_.blocking.in_place[kOut] ? nullptr : scratch_ + plan_.sums_buffer;
+  sum(unit, {0, plan_.schedule.sum_blocks}, slots, 1);
+  if (slots) finish(unit, slots);
+}
+
+void Worker::run_part(Index unit, Index part, char* parts) {
+  const Schedule& schedule = plan_.schedule;
+  char* const slots = parts + (unit * schedule.parts + part) * schedule.chunk_bytes();
+  sum(locate(unit), piece_of(schedule.sum_blocks, schedule.parts, part), slots, 1);
+}
+
+void Worker::join_parts(Index index, char* parts) {
+  const Schedule& schedule = plan_.schedule;
+  const Unit unit = locate(index);
+  char* const slots = parts + index * schedule.parts * schedule.chunk_bytes();
+  for (Index part = 1; part < schedule.parts; ++part)
+    add(unit, slots, slots + part * schedule.chunk_bytes());
+  finish(unit, slots);
+}
+
+Worker::Unit Worker::locate(Index unit) const {
+  const Schedule& schedule = plan_.schedule;
+  const Index outer = schedule.chunks == 1 ? unit : unit / schedule.chunks;
+  return {plan_.outer[outer],
+          piece_of(schedule.row_blocks, schedule.chunks, unit - outer * schedule.chunks)};
+}
+
+// Sums a range of blocks into `slots`, one for each block of rows, or with none into the result.
+void Worker::sum(const Unit& unit, Range blocks, char* slots, Index level) {
+  const Schedule& schedule = plan_.schedule;
+  const Index count = blocks.end - blocks.begin;
+  if (count > schedule.radix) {
+    char* const more = scratch_ + plan_.sums_buffer + level * schedule.chunk_bytes();
+    const Index pieces = std::min(schedule.radix, ceil_div(count, schedule.radix));
+    for (Index i = 0; i < pieces; ++i) {
+      const Range piece = piece_of(count, pieces, i);
+      sum(unit, {blocks.begin + piece.begin, blocks.begin + piece.end}, i ? more : slots,
+          level + 1);
+      if (i) add(unit, slots, more);
+    }
+    return;
+  }
+  for (Index block = blocks.begin; block < blocks.end; ++block) {
+    const Place start = unit.outer + plan_.sums[block];
+    for (Index row = unit.rows.begin; row < unit.rows.end; ++row) {
+      check_interrupt();
+      const Place place = start + plan_.rows[row];
+      char* const sums = slots ? slots + (row - unit.rows.begin) * schedule.slot_bytes
+                               : arrays_.out + place.offset[kOut];
+      multiply(place, sums, block != blocks.begin);
+    }
+  }
+}
+
+void Worker::add(const Unit& unit, char* slots, const char* more) const {
+  for (Index row = unit.rows.begin; row < unit.rows.end; ++row) {
+    const Index at = (row - unit.rows.begin) * plan_.schedule.slot_bytes;
+    const Block& block = plan_.blocks[(unit.outer + plan_.rows[row]).shape];
+    plan_.add(Epilogue{}, slots + at, more + at, block.result->elements);
+  }
+}
+
+void Worker::finish(const Unit& unit, char* slots) {
+  for (Index row = unit.rows.begin; row < unit.rows.end; ++row) {
+    write(unit.outer + plan_.rows[row],
+          slots + (row - unit.rows.begin) * plan_.schedule.slot_bytes);
+  }
+}
+
+void Worker::multiply(const Place& place, char* sums, bool accumulate) {
+  const Block& block = plan_.blocks[place.shape];
+  const Product* product = &block.product;
+  Product moved;
+  const char* data[2];
+  for (Array array : {kB, kA}) {
+    const Operand& operand = *block.operands[array];
+    data[array] = arrays_.operands[array] + place.offset[array];
+    if (operand.is_in_place) {
+      if (!operand.reach || place.offset[array] + operand.reach <= plan_.end[array]) continue;
+      if (product != &moved) moved = *product, product = &moved;
+      (array == kA ? moved.a : moved.b) = operand.packed;
+    }
+    data[array] = pack(array, operand, data[array]);
+  }
+  const bool is_gradual = held_[kA].has_tiny_numbers || held_[kB].has_tiny_numbers;
+  for (const Call& call : block.calls) {
+    const Pointers at{data[kA], data[kB], sums, accumulate || call.patch.runs.begin > 0};
+    (is_gradual ? call.gradual_kernel : call.kernel)(*product, call.patch, at);
+  }
+}
+
+const char* Worker::pack(Array array, const Operand& operand, const char* source) {
+  const Plan::Buffers& buffers = plan_.operand_buffers[array];
+  char* const loaded = scratch_ + buffers.loaded;
+  char* const packed = operand.condense ? scratch_ + buffers.condensed : loaded;
+  Held& held = held_[array];
+  if (held.source == source && held.operand == &operand) return packed;
+  // Spare lanes are never stored, but another step's leftovers there could be slow subnormals.
+  if (operand.has_partial_word || (operand.has_padding && !held.is_cleared)) {
+    std::memset(scratch_ + buffers.staging, 0, buffers.condensed - buffers.staging);
+    held.is_cleared = true;
+  }
+  operand.transfer.gather(source, scratch_ + buffers.staging, loaded);
+  if (operand.condense)
+    held.has_tiny_numbers = operand.condense(loaded, packed, operand.groups, operand.width);
+  held.source = source, held.operand = &operand;
+  return packed;
+}
+
+void Worker::copy(const Place& place) {
+  const Block& block = plan_.blocks[place.shape];
+  const Plan::Buffers& buffers = plan_.operand_buffers[kB];
+  char* const loaded = scratch_ + buffers.loaded;
+  block.operands[kB]->transfer.gather(arrays_.operands[kB] + place.offset[kB],
+                                      scratch_ + buffers.staging, loaded);
+  if (plan_.conjugate) plan_.conjugate(loaded, loaded, block.result->elements);
+  write(place, loaded);
+}
+
+void Worker::write(const Place& place, char* sums) {
+  const Result& result = *plan_.blocks[place.shape].result;
+  char* const staging = scratch_ + plan_.staging_buffer;
+  if (plan_.narrow) {
+    plan_.narrow(sums, scratch_ + plan_.narrow_buffer, result.elements);
+    sums = scratch_ + plan_.narrow_buffer;
+  }
+  if (plan_.finish) {
+    char* addend = nullptr;
+    if (plan_.blocking.dtype[kAddend] != DType::kNone) {
+      addend = scratch_ + plan_.addend_buffer;
+      result.addend.gather(arrays_.addend + place.offset[kAddend], staging, addend);
+    }
+    plan_.finish(plan_.epilogue, sums, addend, result.elements);
+  }
+  result.out.scatter(sums, staging, arrays_.out + place.offset[kOut]);
+}
+
+}  // namespace dotgen

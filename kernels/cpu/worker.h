@@ -1,0 +1,77 @@
+// Runs the blocks of a planned step on one thread.
+#pragma once
+
+#include "plan/block.h"
+#include "plan/schedule.h"
+
+namespace dotgen {
+
+// Everything that is worked out once for a step.
+struct Plan {
+  Plan(const Contraction& contraction, Blocking chosen);
+
+  Blocking blocking;
+  Schedule schedule;
+  Blocks blocks;
+  Nest outer, rows, sums;
+  Index end[2];  // from each operand's first element to the byte past its highest
+
+  const char* constant_a;  // for a step with no rhs
+  Epilogue epilogue;
+  Convert conjugate = nullptr, narrow = nullptr;
+  Finish finish = nullptr, add;
+
+  // Offsets into a thread's scratch.
+  struct Buffers {
+    Index staging, loaded, condensed, end;
+  } operand_buffers[2];
+  Index sums_buffer, narrow_buffer, addend_buffer, staging_buffer, scratch_bytes;
+};
+
+struct Arrays {
+  const char *operands[2], *addend;
+  char* out;
+};
+
+class Worker {
+ public:
+  Worker(const Plan& plan, const Arrays& arrays, char* scratch)
+      : plan_(plan), arrays_(arrays), scratch_(scratch) {}
+
+  // For a step that is a single block.
+  void run_block();
+  void run_unit(Index unit);
+
+  // For a sum that is cut into parts, whose sums wait in `parts` until all are done.
+  void run_part(Index unit, Index part, char* parts);
+  void join_parts(Index unit, char* parts);
+
+ private:
+  struct Unit {
+    Place outer;
+    Range rows;
+  };
+  // What an operand's buffer holds.
+  struct Held {
+    const char* source = nullptr;
+    const Operand* operand = nullptr;
+    bool has_tiny_numbers = false, is_cleared = false;
+  };
+
+  Unit locate(Index unit) const;
+  void sum(const Unit& unit, Range blocks, char* slots, Index level);
+  void add(const Unit& unit, char* slots, const char* more) const;
+  void finish(const Unit& unit, char* slots);
+
+  void multiply(const Place& place, char* sums, bool accumulate);
+  const char* pack(Array array, const Operand& operand, const char* source);
+  void copy(const Place& place);
+  void write(const Place& place, char* sums);
+
+  const Plan& plan_;
+  const Arrays& arrays_;
+  char* const scratch_;
+  Held held_[2];
+};
+
+}  // namespace dotgen
