@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from dotgen.dispatch import contract
@@ -110,12 +111,13 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
 
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     """Contract two arrays along some axes, to a result in C order, as `numpy.tensordot` does."""
-    return contract(
-        (products.dot_general_equation, products.read_tensordot_axes(axes), _C_ORDER), (a, b), None
-    )
+    numbers = products.read_tensordot_axes(axes)
+    result = contract((products.dot_general_equation, numbers, _C_ORDER), (a, b), None)
+    return np.asarray(result) if isinstance(result, np.generic) else result  # NumPy's gives no scalars
 
 
 def transpose(a: Any, axes: Sequence[int] | None = None) -> Any:
     """Return a view with the axes permuted, as `numpy.transpose` does."""
     permutation = None if axes is None else products.read_axes(axes, "axes")
-    return contract((products.transpose_equation, permutation, ()), (a,), None)
+    result = contract((products.transpose_equation, permutation, ()), (a,), None)
+    return a[...] if type(a) is np.ndarray and not a.ndim else result  # a view, not a scalar

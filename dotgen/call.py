@@ -10,7 +10,7 @@ import numpy as np
 from dotgen.backends.interface import Backend
 from dotgen.compiler import Compiled, Executable, compile_graph
 from dotgen.core import dtypes
-from dotgen.core.errors import DTypeError, OptionError, brief
+from dotgen.core.errors import DTypeError, OptionError
 from dotgen.core.memory import ALWAYS_FREE, out_of_memory
 from dotgen.core.strides import c_strides, f_strides, may_overlap_itself, same_layout
 from dotgen.frontend.einsum import build_einsum
@@ -71,12 +71,16 @@ def call_graph(
         return CallGraph(tuple(parameters), tuple(strides), einsum, einsum.dtype, wanted)
     old = ops.parameter(out.shape, out.dtype)
     einsum = build_einsum(equation, parameters, old, options)
-    if may_overlap_itself(out.shape, out.strides):
-        raise OptionError(f"out, shape {brief(out.shape)}, has elements that share memory")
+    check_out_layout(out.shape, out.strides)
     if options.beta:
         parameters.append(old)
         strides.append(out.strides)
     return CallGraph(tuple(parameters), tuple(strides), einsum, out.dtype, out.strides)
+
+
+def check_out_layout(shape: Sequence[int], strides: Strides) -> None:
+    if may_overlap_itself(shape, strides):
+        raise OptionError("out has elements that share memory")
 
 
 def result_strides(shape: tuple[int, ...], operands: Sequence[Layout], order: str) -> Strides | None:

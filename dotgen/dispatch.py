@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dotgen.backends.interface import forced_route
-from dotgen.call import Call, prepare, result_strides
+from dotgen.call import Call, check_out_layout, prepare, result_strides
 from dotgen.core.dtypes import DType
 from dotgen.core.errors import ArgumentError, ShapeError, brief
 from dotgen.core.strides import c_strides, reach, same_layout
@@ -44,6 +44,7 @@ def _compute(request: Request, arrays: list[Any], out: Any, space: Space) -> Any
     if space is HOST:
         arrays = [x if host.is_regular(x) else host.regular_copy(x) for x in arrays]
         if out is not None and not host.is_regular(out):
+            check_out_layout((*out.shape, out.itemsize), (*out.strides, 1))
             out[...] = _compute(request, arrays, out.astype(out.dtype.newbyteorder("=")), space)
             return out
     signatures = tuple([(x.shape, x.strides, x.dtype) for x in arrays])

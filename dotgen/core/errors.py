@@ -67,5 +67,8 @@ class OutOfMemoryError(DotgenError, MemoryError):
 
 def brief(value: object, width: int = 60) -> str:
     """Return a user's value as text that fits in a message."""
-    text = repr(value[: width + 1] if isinstance(value, str | bytes | tuple | list) else value)
+    try:
+        text = repr(value[: width + 1] if isinstance(value, str | bytes | tuple | list) else value)
+    except (ValueError, RecursionError):  # Python prints neither a huge integer nor a very deep list
+        text = f"<huge {type(value).__name__}>"
     return text if len(text) <= width else text[: width - 3] + "..."

@@ -1,6 +1,7 @@
 """Check a call's keyword arguments."""
 
 import numbers
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,7 +60,7 @@ def read_dtype(value: Any, what: str) -> DType:
     """Return the supported dtype that `value` names, in native byte order."""
     try:
         dtype = np.dtype(value)
-    except (TypeError, ValueError, SyntaxError):
+    except (TypeError, ValueError, SyntaxError, OverflowError, KeyError, RecursionError):
         raise DTypeError(f"{what} must name a dtype, not {brief(value)}") from None
     return supported(dtype, what)
 
@@ -102,7 +103,7 @@ def _factor(what: str, value: Any) -> complex:
     if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
         value = value.item()
     if isinstance(value, int):
-        if value.bit_length() > 1000:
+        if abs(value) > sys.float_info.max:
             raise OptionError(f"{what} is too large")
         return int(value)
     if not isinstance(value, numbers.Complex):

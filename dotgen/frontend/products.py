@@ -15,7 +15,11 @@ from dotgen.ir.ops import Axes, DotDimensionNumbers, Equation, Shape
 def read_axes(axes: Any, what: str) -> Axes:
     """Return an axis, or a sequence of axes, as a tuple of ints."""
     try:
-        return tuple(map(operator.index, axes)) if _is_sequence(axes) else (operator.index(axes),)
+        if not _is_sequence(axes):
+            return (operator.index(axes),)
+        if len(axes) > MAX_RANK:
+            raise LimitError(f"there are {len(axes):,} {what}, and the limit is {MAX_RANK}")
+        return tuple(map(operator.index, axes))
     except TypeError:
         raise ArgumentError(f"{what} must be integers, not {brief(axes)}") from None
 

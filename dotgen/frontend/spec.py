@@ -51,7 +51,7 @@ def parse_sublists(sublists: tuple[Term, ...], output: Term | None) -> Spec:
 def read_sublist(sublist: Any, owner: str) -> Term:
     """Return a sublist as a tuple of ints and at most one Ellipsis."""
     if (
-        isinstance(sublist, str | bytes)
+        isinstance(sublist, str | bytes | set | frozenset | dict)
         or not hasattr(sublist, "__len__")
         or getattr(sublist, "ndim", 1) != 1
     ):
