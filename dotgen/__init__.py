@@ -3,6 +3,9 @@
 The names below and the `dotgen.graph` module are the public surface; every other module is private.
 """
 
+import sys
+from functools import partial
+
 from dotgen.api import batch_dot, dot, dot_general, einsum, matmul, tensordot, transpose
 from dotgen.core.errors import DotgenError
 from dotgen.ir.ops import DotDimensionNumbers
@@ -22,3 +25,10 @@ __all__ = [
     "transpose",
 ]
 __version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> object:
+    """Lend cotengra the few other functions that it asks of a backend, from the arrays' own library."""
+    if name in ("abs", "log10", "max", "stack") and "autoray" in sys.modules:
+        return partial(sys.modules["autoray"].do, name)
+    raise AttributeError(f"module 'dotgen' has no attribute {name!r}")

@@ -15,7 +15,7 @@ from dotgen.dispatch import contract, layout_of
 from dotgen.frontend.equation import Subscripts, einsum_equation, read_shape, split_arguments
 from dotgen.frontend.options import Options, checked
 from dotgen.interop import host
-from dotgen.interop.arrays import gather
+from dotgen.interop.arrays import gather, outlines
 from dotgen.ir.ops import Equation, Shape
 from dotgen.lowering.schedule import Layout
 from dotgen.planner.paths import path_of
@@ -103,7 +103,7 @@ def plan(
             _backend(device or "cpu"),
         )
     else:
-        space, arrays = gather(given)
+        space, arrays = gather(outlines(given))
         if space is host.HOST:
             arrays = [x if host.is_regular(x) else host.regular_copy(x) for x in arrays]
         layouts = [layout_of((x.shape, x.strides, x.dtype), f"operand {n}") for n, x in enumerate(arrays)]

@@ -61,6 +61,10 @@ class DeviceError(DotgenError, RuntimeError):
     """A device, or what it takes to use it, is missing or has failed."""
 
 
+class GradientError(DotgenError, RuntimeError):
+    """The call would lose a gradient that torch is tracking."""
+
+
 class OutOfMemoryError(DotgenError, MemoryError):
     """A result or an intermediate does not fit."""
 

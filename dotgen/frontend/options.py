@@ -57,9 +57,9 @@ def checked(options: Options) -> Options:
 
 
 def read_dtype(value: Any, what: str) -> DType:
-    """Return the supported dtype that `value` names, in native byte order."""
+    """Return the supported dtype that `value` names, in native byte order. Takes torch's dtypes too."""
     try:
-        dtype = np.dtype(value)
+        dtype = np.dtype(str(value).removeprefix("torch.") if type(value).__module__ == "torch" else value)
     except (TypeError, ValueError, SyntaxError, OverflowError, KeyError, RecursionError):
         raise DTypeError(f"{what} must name a dtype, not {brief(value)}") from None
     return supported(dtype, what)

@@ -8,6 +8,7 @@ import numpy as np
 
 from dotgen.core.errors import ArgumentError, MixedDeviceError, OptionError, ShapeError
 from dotgen.interop.host import HOST
+from dotgen.interop.libraries import adapter_for, library_of
 from dotgen.interop.space import DEVICE_ARRAYS, Space
 
 
@@ -16,6 +17,8 @@ def gather(operands: Sequence[Any], out: Any = None) -> tuple[Space, list[Any]]:
     arrays = []
     spaces: dict[Space, int] = {}  # with the first operand in each, or -1 for `out`
     for position, operand in enumerate(operands):
+        if type(operand) is not np.ndarray:
+            operand = lent(operand, f"operand {position}")
         space = _space_of(operand)
         if space is not None:
             spaces.setdefault(space, position)
@@ -34,6 +37,25 @@ def gather(operands: Sequence[Any], out: Any = None) -> tuple[Space, list[Any]]:
         with space.activate():
             arrays = [space.from_host(x) if type(x) is np.ndarray else x for x in arrays]
     return space, arrays
+
+
+def lent(value: Any, owner: str) -> Any:
+    """Return another library's array as a NumPy or CuPy array, and anything else as it is."""
+    library = library_of(type(value))
+    if library is None:
+        return value
+    if library.adapter is None:
+        raise ArgumentError(f"{owner} is {library.refusal}")
+    return library.adapter.lend(value, owner)
+
+
+def outlines(operands: Sequence[Any]) -> list[Any]:
+    """Return operands to plan for and not to read: no gradient is at stake, and nothing lazy is computed."""
+    adapter = adapter_for(operands)
+    return [
+        adapter.outline(x, f"operand {position}") if adapter and library_of(type(x)) else x
+        for position, x in enumerate(operands)
+    ]
 
 
 def _space_of(value: Any) -> Space | None:

@@ -1,8 +1,9 @@
-"""Operands that take a whole call over, such as graph nodes, which compute nothing yet."""
+"""Operands that take a whole call over: graph nodes, and the arrays of other libraries."""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from dotgen.interop.libraries import adapter_for
 from dotgen.ir.ops import Equation, Shape
 
 # Makes a call's equation from its own arguments and its operands' shapes, such as `einsum_equation`.
@@ -26,7 +27,9 @@ HANDLERS: dict[type, Handler] = {}
 
 
 def handler_for(values: Sequence[Any]) -> Handler | None:
+    """`values` are the operands and then `out`."""
     for value in values:
         if handler := HANDLERS.get(type(value)):
             return handler
-    return None
+    adapter = adapter_for(values[:-1], values[-1])
+    return None if adapter is None else adapter.contract

@@ -1,0 +1,152 @@
+"""The arrays of any library that speaks DLPack. A result is a new array in C order."""
+
+import ctypes
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dotgen.core import dtypes
+from dotgen.core.dtypes import DType
+from dotgen.core.errors import ArgumentError, DeviceError
+from dotgen.core.memory import ALWAYS_FREE, out_of_memory
+from dotgen.core.strides import c_strides
+from dotgen.interop.arrays import gather, lent
+from dotgen.interop.handlers import Contract, Request
+from dotgen.interop.host import HOST
+from dotgen.interop.libraries import library_of, package_of
+from dotgen.interop.requests import contract_into_new
+from dotgen.interop.space import Space
+from dotgen.ir.ops import Shape
+
+# From dlpack.h: DLDeviceType, DLDataTypeCode, and where each kind of capsule keeps that code.
+_HOST_DEVICES = (1, 3)  # CPU, pinned
+_CUDA_DEVICES = (2, 13)  # CUDA, managed
+_UINT, _BFLOAT = 1, 4
+_CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+# Launches that may still be reading borrowed device memory: an event after each, and the arrays.
+_in_flight: deque[tuple[Any, Sequence[Any]]] = deque()
+_in_flight_lock = threading.Lock()
+
+
+class _Retyped:
+    """Exports an array with one type code for another, since NumPy's DLPack has no bfloat16."""
+
+    def __init__(self, array: Any, old: int, new: int) -> None:
+        self.array, self.old, self.new, self.changed = array, old, new, False
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self.array.__dlpack__(**options)
+        name = _capsule_name(capsule)
+        code = ctypes.c_uint8.from_address(_capsule_pointer(capsule, name) + _CODE_OFFSETS[name])
+        if code.value == self.old:
+            code.value, self.changed = self.new, True
+        return capsule
+
+    def __dlpack_device__(self) -> Any:
+        return self.array.__dlpack_device__()
+
+
+def load_cupy() -> Any:
+    try:
+        import cupy
+    except ImportError as error:
+        raise DeviceError(f"CUDA arrays need CuPy, from dotgen's cuda12 or cuda13 extra: {error}") from None
+    return cupy
+
+
+def lend(array: Any, owner: str) -> Any:
+    try:
+        kind, index = array.__dlpack_device__()
+        if kind in _CUDA_DEVICES:
+            cupy = load_cupy()
+            with cupy.cuda.Device(index):  # the owner makes this device's current stream wait for the data
+                return cupy.from_dlpack(array)
+        if kind not in _HOST_DEVICES:
+            raise DeviceError(f"{owner} is on DLPack device type {int(kind)}; dotgen runs on cpu and cuda")
+        retyped = _Retyped(array, _BFLOAT, _UINT)
+        view = np.from_dlpack(retyped)
+    except DeviceError:
+        raise
+    except (BufferError, RuntimeError, TypeError) as error:
+        raise ArgumentError(f"{owner} cannot be read through DLPack: {error}") from None
+    return view.view(dtypes.BFLOAT16) if retyped.changed else view
+
+
+outline = lend
+
+
+class Borrowed(NamedTuple):
+    space: Space
+    arrays: list[Any]
+    out: Any
+    like: Any  # the first operand, or else `out`, that is from the library
+
+    def empty(self, shape: Shape, dtype: DType) -> Any:
+        """Return a C-ordered array, aligned so that JAX takes it without a copy."""
+        if self.space is not HOST:
+            with self.space.activate():
+                return self.space.empty(shape, tuple([s * dtype.itemsize for s in c_strides(shape)]), dtype)
+        if dtype not in dtypes.CODES:
+            raise ArgumentError(f"a {package_of(type(self.like))} array cannot hold a result of {dtype}")
+        nbytes = prod(shape) * dtype.itemsize
+        if nbytes > ALWAYS_FREE and nbytes > (free := HOST.backend.free_bytes()):
+            raise out_of_memory("the result", nbytes, free)
+        block = np.empty(nbytes + 64, np.uint8)
+        return np.ndarray(shape, dtype, block, -HOST.address(block) % 64)
+
+
+@contextmanager
+def borrow(operands: Sequence[Any], out: Any = None) -> Iterator[Borrowed]:
+    """Give views of a call's arrays, which stay alive for as long as a GPU may be using them."""
+    view = lent(out, "out")
+    space, arrays = gather(operands, view)
+    like = next(x for x in (*operands, out) if library_of(type(x)))
+    if space is HOST:
+        yield Borrowed(space, arrays, view, like)
+        return
+    with space.activate():
+        yield Borrowed(space, arrays, view, like)
+        done = load_cupy().cuda.get_current_stream().record()
+    if view is not out:  # DLPack has no way to make the owner of `out` wait
+        done.synchronize()
+    # The owner's allocator follows its own streams, and would reuse an operand that is dropped now.
+    with _in_flight_lock:
+        while _in_flight and _in_flight[0][0].done:
+            _in_flight.popleft()
+        _in_flight.append((done, arrays))
+
+
+def contract(request: Request, operands: Sequence[Any], out: Any, inner: Contract) -> Any:
+    with borrow(operands, out) as call:
+        if out is None:
+            return _adopt(contract_into_new(request, call.arrays, call.empty, inner), call.like)
+        inner(request, call.arrays, call.out)
+        return out
+
+
+def _adopt(result: Any, like: Any) -> Any:
+    from_dlpack = _importer(like)
+    if from_dlpack is None:
+        return result
+    if isinstance(result, np.ndarray) and result.dtype == dtypes.BFLOAT16:
+        return from_dlpack(_Retyped(result.view(np.uint16), _UINT, _BFLOAT))
+    return from_dlpack(result)
+
+
+def _importer(array: Any) -> Callable[[Any], Any] | None:
+    """Return the `from_dlpack` of the array's namespace, or else of its package."""
+    namespace = array.__array_namespace__() if hasattr(array, "__array_namespace__") else None
+    homes = (namespace, sys.modules.get(type(array).__module__), sys.modules.get(package_of(type(array))))
+    return next((home.from_dlpack for home in homes if hasattr(home, "from_dlpack")), None)  # type: ignore[union-attr]

@@ -1,0 +1,108 @@
+"""What a request will do, worked out from shapes and dtypes alone, and the same work in pairs."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from math import prod
+from typing import Any, NamedTuple
+
+from dotgen.backends.cpu.backend import CPU
+from dotgen.core import dtypes
+from dotgen.core.dtypes import DType
+from dotgen.core.memory import out_of_memory
+from dotgen.frontend.einsum import build_einsum
+from dotgen.frontend.equation import einsum_equation
+from dotgen.frontend.options import Options, checked, supported
+from dotgen.interop.handlers import Contract, Request
+from dotgen.ir import ops
+from dotgen.ir.node import Node
+from dotgen.ir.ops import Axes, Equation, Shape
+from dotgen.passes.order import network_of
+from dotgen.planner.search import find_order
+
+_CACHED_REQUESTS = 1024
+
+
+class Described(NamedTuple):
+    """A valid call without `out`. `einsum` has the result's shape and dtype."""
+
+    einsum: Node
+    equation: Equation
+    options: Options  # checked
+
+
+class Step(NamedTuple):
+    """One call on earlier values: the operands number from 0, and then the steps' results."""
+
+    request: Request
+    inputs: tuple[int, ...]
+
+
+def request_for(terms: Sequence[Axes], output: Axes, options: Options) -> Request:
+    return Request(einsum_equation, (tuple(terms), output), tuple(options))
+
+
+@lru_cache(maxsize=_CACHED_REQUESTS)
+def describe(request: Request, shapes: tuple[Shape, ...], types: tuple[DType, ...]) -> Described:
+    options = checked(Options(*request.options))
+    equation = request.form(request.arguments, shapes)
+    parameters = [
+        ops.parameter(shape, supported(dtype, f"the dtype of operand {position}"))
+        for position, (shape, dtype) in enumerate(zip(shapes, types, strict=True))
+    ]
+    return Described(build_einsum(equation, parameters, None, options), equation, options)
+
+
+def describe_arrays(request: Request, arrays: Sequence[Any]) -> Described:
+    return describe(request, tuple([x.shape for x in arrays]), tuple([x.dtype for x in arrays]))
+
+
+@lru_cache(maxsize=_CACHED_REQUESTS)
+def in_pairs(described: Described) -> tuple[Step, ...]:
+    """Return calls of one or two operands that follow the planned order, and keep the call's precision."""
+    einsum, (_, output, _), options = described
+    accumulator, terms = einsum.attributes.accumulator, list(described.equation.terms)
+    rates = CPU.rates(accumulator if accumulator in dtypes.CODES else dtypes.COMPLEX128)
+    pairs = find_order(network_of(einsum), rates, accumulator.itemsize, options.optimize).pairs
+    count, steps = len(terms), []
+    values = list(range(count))
+    for position, node in enumerate(einsum.inputs):
+        if node.op == "astype":
+            axes = tuple(range(len(node.shape)))
+            steps.append(Step(request_for([axes], axes, Options(node.dtype, casting="unsafe")), (position,)))
+            values[position] = count + len(steps) - 1
+    between = Options(accumulator, casting="unsafe", precision=options.precision)
+    last = between._replace(order=options.order, alpha=options.alpha, preferred_element_type=einsum.dtype)
+    uses = Counter([*output, *(label for term in terms for label in term)])
+    for remaining, pair in enumerate(pairs or [(0,)], 1 - max(1, len(pairs))):
+        labels = [label for n in pair for label in terms[n]]
+        uses.subtract(labels)
+        kept = tuple([label for label in dict.fromkeys(labels) if uses[label]]) if remaining else output
+        uses.update(kept)
+        request = request_for([terms[n] for n in pair], kept, between if remaining else last)
+        steps.append(Step(request, tuple([values[n] for n in pair])))
+        terms.append(kept)
+        values.append(count + len(steps) - 1)
+    return tuple(steps)
+
+
+def run_steps(
+    steps: Sequence[Step], operands: Sequence[Any], run: Callable[[Request, list[Any]], Any]
+) -> Any:
+    values = dict(enumerate(operands))
+    for number, (request, inputs) in enumerate(steps, len(operands)):
+        values[number] = run(request, [values.pop(n) for n in inputs])
+    return values[number]
+
+
+def contract_into_new(
+    request: Request, arrays: Sequence[Any], empty: Callable[[Shape, DType], Any], inner: Contract
+) -> Any:
+    """Run a call with a result that `empty` allocates, for a library that must own or align its memory."""
+    einsum, _, options = describe_arrays(request, arrays)
+    if options.max_bytes is not None:
+        needed = prod(einsum.shape) * einsum.dtype.itemsize
+        if needed > options.max_bytes:
+            raise out_of_memory("the result", needed, options.max_bytes)
+        request = request._replace(options=options._replace(max_bytes=max(1, options.max_bytes - needed)))
+    return inner(request, arrays, empty(einsum.shape, einsum.dtype))

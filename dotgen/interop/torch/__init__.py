@@ -1,0 +1,6 @@
+"""torch tensors in and out. Imported when the first tensor is seen."""
+
+from dotgen.interop.torch.einsum import contract
+from dotgen.interop.torch.tensors import lend, outline
+
+__all__ = ["contract", "lend", "outline"]

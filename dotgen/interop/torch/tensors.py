@@ -1,0 +1,173 @@
+"""A tensor's memory as a NumPy or CuPy array, and results as tensors."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+
+from dotgen.core import dtypes
+from dotgen.core.dtypes import DType
+from dotgen.core.errors import ArgumentError, DeviceError, DTypeError, GradientError
+from dotgen.core.memory import out_of_memory
+from dotgen.interop import dlpack
+from dotgen.interop.arrays import gather
+from dotgen.interop.libraries import owner_at
+from dotgen.ir.ops import Shape
+
+TORCH_DTYPES = {dtype: getattr(torch, name) for name, dtype in dtypes.BY_NAME.items()}
+NUMPY_DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
+_TYPE_STRINGS = {theirs: ours.str for ours, theirs in TORCH_DTYPES.items()}
+_ORDINARY = (torch.Tensor, torch.nn.Parameter)
+
+
+class _Exposed:
+    """Shows NumPy a tensor's memory, and keeps it alive. `Tensor.numpy` would fix its size for good."""
+
+    __slots__ = ("__array_interface__", "tensor")
+    __array_interface__: dict[str, Any]
+    tensor: Any
+
+
+def stored(tensor: Any) -> Any:
+    """Return a view of a checked tensor's memory, which ignores a pending conjugation or negation."""
+    if not tensor.is_cpu:
+        # A bare capsule orders no streams: the caller has made torch's stream CuPy's too.
+        plain = tensor.detach()
+        plain = plain.conj() if plain.is_conj() else plain
+        plain = plain._neg_view() if plain.is_neg() else plain
+        return dlpack.load_cupy().from_dlpack(torch.utils.dlpack.to_dlpack(plain))
+    dtype, exposed = tensor.dtype, _Exposed()
+    width = dtype.itemsize
+    exposed.tensor = tensor
+    exposed.__array_interface__ = {
+        "version": 3,
+        "data": (tensor.data_ptr() or width, False),  # an empty tensor has no address
+        "shape": tensor.shape,
+        "strides": None if tensor.is_contiguous() else tuple([s * width for s in tensor.stride()]),
+        "typestr": _TYPE_STRINGS[dtype],
+    }
+    array = np.asarray(exposed)
+    return array.view(dtypes.BFLOAT16) if dtype is torch.bfloat16 else array
+
+
+def is_readable(tensor: Any) -> bool:
+    """Return whether `stored` can take the tensor."""
+    try:
+        return is_dense(tensor) and bool(tensor.data_ptr() or not tensor.numel())
+    except RuntimeError:
+        return False
+
+
+def is_dense(tensor: Any) -> bool:
+    kind = type(tensor)
+    return bool(
+        (kind in _ORDINARY or kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__)
+        and tensor.layout is torch.strided
+        and not tensor.is_nested
+        and tensor.dtype in NUMPY_DTYPES
+        and (tensor.is_cpu or tensor.is_cuda)
+    )
+
+
+def refuse(tensor: Any, owner: str) -> NoReturn:
+    if tensor.is_nested:
+        raise ArgumentError(f"{owner} is a nested tensor; pass its .to_padded_tensor(0.0)")
+    if tensor.layout is not torch.strided:
+        raise ArgumentError(
+            f"{owner} is a sparse tensor ({tensor.layout}), and dotgen contracts dense ones; "
+            "pass its .to_dense()"
+        )
+    if tensor.dtype not in NUMPY_DTYPES:
+        raise DTypeError(f"the dtype of {owner} is {tensor.dtype}, which is not a supported numeric dtype")
+    if not tensor.is_cpu and not tensor.is_cuda:
+        raise DeviceError(f"{owner} is on {tensor.device}, but dotgen runs on cpu and cuda only")
+    raise ArgumentError(
+        f"{owner} is a {type(tensor).__name__} with no memory of its own, as in a trace or a wrapper "
+        "subclass; pass a plain tensor, or use torch.einsum there"
+    )
+
+
+def lend(tensor: Any, owner: str) -> Any:
+    """Serve the calls that have no autograd rule, and run on CuPy's stream."""
+    if torch.is_grad_enabled() and tensor.requires_grad:
+        raise GradientError(f"{owner} requires a gradient, which would be lost here; pass its .detach()")
+    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise GradientError(f"{owner} has a tangent, which would be lost here; pass its .detach()")
+    if not is_readable(tensor):
+        refuse(tensor, owner)
+    tensor = tensor.detach().resolve_conj().resolve_neg()
+    if tensor.is_cpu:
+        return stored(tensor)
+    with torch.cuda.device(tensor.device):
+        return dlpack.lend(tensor, owner)
+
+
+def outline(tensor: Any, owner: str) -> Any:
+    if not is_readable(tensor):
+        refuse(tensor, owner)
+    return stored(tensor)
+
+
+def from_host(result: Any) -> Any:
+    """Return a tensor that shares a new NumPy array's memory."""
+    if type(result) is not np.ndarray:
+        result = np.asarray(result)
+    if _torch_dtype(result.dtype) is torch.bfloat16:
+        return torch.from_numpy(result.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(result)
+
+
+def empty(shape: Shape, dtype: DType, device: Any, fortran: bool = False) -> Any:
+    try:
+        tensor = torch.empty(shape[::-1] if fortran else shape, dtype=_torch_dtype(dtype), device=device)
+    except torch.cuda.OutOfMemoryError:
+        raise out_of_memory("the result", int(np.prod(shape, dtype=object)) * dtype.itemsize) from None
+    return tensor.permute(*range(len(shape) - 1, -1, -1)).detach() if fortran and shape else tensor
+
+
+def as_tensors(operands: Sequence[Any]) -> Sequence[Any]:
+    """Return dense tensors. Other operands are copied, since autograd cannot see a change to them."""
+    tensors = [x for x in operands if isinstance(x, torch.Tensor)]
+    for position, x in enumerate(operands):
+        if isinstance(x, torch.Tensor) and not is_dense(x):
+            refuse(x, owner_at(position, operands))
+    if len(tensors) == len(operands):
+        return operands
+    device = tensors[0].device
+    if device.type == "cpu":
+        return _copied(operands, np.empty(0), lambda x: from_host(x.astype(x.dtype.newbyteorder("="))))
+    with on_stream_of(device):
+        return _copied(operands, dlpack.load_cupy().empty(0), lambda x: torch.from_dlpack(x.copy()).clone())
+
+
+def _copied(operands: Sequence[Any], stand_in: Any, copy: Any) -> list[Any]:
+    arrays = gather([stand_in if isinstance(x, torch.Tensor) else x for x in operands])[1]
+    for array in arrays:
+        _torch_dtype(array.dtype.newbyteorder("="))
+    return [x if isinstance(x, torch.Tensor) else copy(y) for x, y in zip(operands, arrays, strict=True)]
+
+
+@contextmanager
+def on_stream_of(device: Any) -> Iterator[None]:
+    """Make a torch device, and torch's current stream on it, CuPy's too."""
+    cuda = dlpack.load_cupy().cuda
+    with cuda.Device(device.index), cuda.Stream.from_external(_Stream(torch.cuda.current_stream(device))):
+        yield
+
+
+class _Stream:
+    """The CUDA stream protocol, which torch's own streams have in recent versions only."""
+
+    def __init__(self, stream: Any) -> None:
+        self.stream = stream
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.stream.cuda_stream
+
+
+def _torch_dtype(dtype: DType) -> Any:
+    if dtype not in TORCH_DTYPES:
+        raise DTypeError(f"torch has no dtype for {dtype}")
+    return TORCH_DTYPES[dtype]
