@@ -7,6 +7,7 @@ import sys
 from functools import partial
 
 from dotgen.api import batch_dot, dot, dot_general, einsum, matmul, tensordot, transpose
+from dotgen.convolution import conv
 from dotgen.core.errors import DotgenError
 from dotgen.ir.ops import DotDimensionNumbers
 from dotgen.plans import Plan, plan
@@ -16,6 +17,7 @@ __all__ = [
     "DotgenError",
     "Plan",
     "batch_dot",
+    "conv",
     "dot",
     "dot_general",
     "einsum",

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from dotgen.core.activations import Activation
+from dotgen.core import dtypes
+from dotgen.core.activations import EXACT, Activation
 
 
 class Epilogue(NamedTuple):
@@ -19,3 +20,9 @@ class Epilogue(NamedTuple):
 
 
 PLAIN = Epilogue()
+
+
+def can_activate(accumulator: dtypes.DType, activation: Activation) -> bool:
+    if accumulator == dtypes.INT32:
+        return activation.name in EXACT
+    return accumulator in (dtypes.FLOAT32, dtypes.FLOAT64)

@@ -27,6 +27,27 @@ def same_layout(shape: Sequence[int], first: Sequence[int], second: Sequence[int
     return 0 in shape or all(n == 1 or a == b for n, a, b in zip(shape, first, second, strict=True))
 
 
+def reshaped_strides(
+    shape: Sequence[int], strides: Sequence[int], new_shape: Sequence[int]
+) -> tuple[int, ...] | None:
+    """Return the strides that read an array in C order as `new_shape`, or None if that takes a copy."""
+    if 0 in shape:
+        return c_strides(new_shape)
+    axes = [(extent, stride) for extent, stride in zip(shape, strides, strict=True) if extent > 1]
+    result, left, step = [], 1, 1  # `left` is what remains of the run of axes that is being split
+    for extent in reversed(new_shape):
+        if left == 1 and extent > 1:
+            left, step = axes.pop()
+        while left % extent:
+            outer, stride = axes.pop()
+            if stride != left * step:
+                return None
+            left *= outer
+        result.append(step)
+        left, step = left // extent, step * extent
+    return tuple(reversed(result))
+
+
 def reach(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, int]:
     """Return the lowest and highest offset of an element from the first one, in a non-empty array."""
     low = high = 0

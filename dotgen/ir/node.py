@@ -1,6 +1,6 @@
 """Nodes, and walks over them. Walks are iterative, so a graph may be of any depth."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from dotgen.core.dtypes import DType
@@ -59,4 +59,19 @@ def rewrite(outputs: Sequence[Node], rule: Callable[[Node], Node]) -> list[Node]
     new: dict[Node, Node] = {}
     for node in execution_order(outputs):
         new[node] = rule(node.with_inputs(tuple([new[source] for source in node.inputs])))
+    return [new[node] for node in outputs]
+
+
+def substitute(outputs: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:
+    """Return the outputs with some nodes replaced. A replacement may read nodes that are replaced too."""
+    new: dict[Node, Node] = {}
+    stack = list(outputs)
+    while stack:
+        node = stack[-1]
+        sources = (replacements[node],) if node in replacements else node.inputs
+        if waiting := [source for source in sources if source not in new]:
+            stack += waiting
+        elif stack.pop() not in new:
+            inputs = tuple([new[source] for source in sources])
+            new[node] = inputs[0] if node in replacements else node.with_inputs(inputs)
     return [new[node] for node in outputs]

@@ -4,7 +4,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from dotgen.core.dtypes import DType
+from dotgen.core.activations import Activation
+from dotgen.core.dtypes import DType, accumulator_for
 from dotgen.core.epilogue import PLAIN, Epilogue
 from dotgen.ir.node import Node
 
@@ -95,7 +96,7 @@ def astype(x: Node, dtype: DType) -> Node:
     return x if x.dtype == dtype else Node("astype", (x,), x.shape, dtype)
 
 
-# In the three ops below, an input after the operands is the epilogue's addend, of the result's shape.
+# In the three ops below, an input after the operands is the epilogue's addend, which broadcasts.
 
 
 def einsum(inputs: tuple[Node, ...], attributes: Einsum, dtype: DType) -> Node:
@@ -120,3 +121,12 @@ def result_axes(dot: Dot, lhs_rank: int, rhs_rank: int) -> list[tuple[int | None
     axes += [(axis, None) for axis in range(lhs_rank) if axis not in lhs_summed and axis not in lhs_batch]
     axes += [(None, axis) for axis in range(rhs_rank) if axis not in rhs_summed and axis not in rhs_batch]
     return [axes[axis] for axis in dot.permutation]
+
+
+def activation(x: Node, function: Activation) -> Node:
+    return Node("activation", (x,), x.shape, x.dtype, function)
+
+
+def summed(x: Node, kept: Axes) -> Node:
+    """Return the sum over the axes that are not kept, in the dtype of `x`."""
+    return reduce_sum((x,), Sum(kept, accumulator_for(x.dtype)), x.dtype)

@@ -69,7 +69,9 @@ def _links(schedule: Schedule, cache: Cache) -> dict[int, _Link]:
                 uses[buffer].append((position, slot, offset))
     links = {}
     for (writer, _, written_at), (reader, slot, read_at) in (use for use in uses.values() if len(use) == 2):
-        reads = slot < len(schedule.instructions[reader].slots) - 1
+        work = schedule.instructions[reader].work
+        shifted = isinstance(work, Map) and work.op == "shifted"  # its strides do not say what it reads
+        reads = slot < len(schedule.instructions[reader].slots) - 1 and not shifted
         wanted = cache.chains_products or isinstance(schedule.instructions[writer].work, Map)
         if reads and wanted and not written_at and not read_at:
             links[writer] = _Link(reader, slot)

@@ -69,7 +69,11 @@ class Contraction(NamedTuple):
 
 
 class Map(NamedTuple):
-    """An elementwise operation. `"astype"` converts its one operand as NumPy's unsafe cast does.
+    """An elementwise operation: one of `ir.elementwise.ARITY`, with halves computed in float32, or
+
+        "astype"   converts its one operand as NumPy's unsafe cast does;
+        "advance"  is `offset + clip(start, 0, limit) * stride` in int64, for `parameters` (limit, stride);
+        "shifted"  reads its first operand as many elements further on as its second, one int64, says.
 
     `strides` and `dtypes` have one entry for each operand, then one for the result. The loops are
     sorted by the result's stride, fastest first, and merged as a contraction's are.

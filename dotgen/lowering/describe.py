@@ -78,7 +78,7 @@ def copy_of(x: Node, dtype: DType) -> Node | None:
 
 
 def map_of(node: Node, places: Sequence[Place], out: Sequence[int]) -> Map:
-    """Return the work of an elementwise node, whose inputs all have its shape."""
+    """Return the work of an elementwise node, whose inputs lie at places of its shape."""
     loops = zip(node.shape, zip(*(place.strides for place in places), out, strict=True), strict=True)
     extents: list[int] = []
     steps: list[tuple[int, ...]] = []
@@ -89,4 +89,10 @@ def map_of(node: Node, places: Sequence[Place], out: Sequence[int]) -> Map:
             extents.append(extent)
             steps.append(strides)
     by_array = tuple(tuple(strides[array] for strides in steps) for array in range(len(places) + 1))
-    return Map(node.op, tuple(extents), by_array, (*(x.dtype for x in node.inputs), node.dtype))
+    return Map(
+        node.op,
+        tuple(extents),
+        by_array,
+        (*(x.dtype for x in node.inputs), node.dtype),
+        node.attributes or (),
+    )

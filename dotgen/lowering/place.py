@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from dotgen.core.strides import reshaped_strides
 from dotgen.ir.node import Node
 from dotgen.ir.ops import DROPPED
 
@@ -38,8 +39,26 @@ def _conjugate(node: Node, source: Place) -> Place:
     return source._replace(conjugated=not source.conjugated)
 
 
-# The place of each op that moves no data, from the place of its input.
-VIEWS: dict[str, Callable[[Node, Place], Place]] = {
+def _reshape(node: Node, source: Place) -> Place | None:
+    strides = reshaped_strides(node.inputs[0].shape, source.strides, node.shape)
+    return None if strides is None else source._replace(strides=strides)
+
+
+def _window(node: Node, source: Place) -> Place:
+    starts, moves = node.attributes
+    if node.op == "slice":
+        moves = enumerate(moves)
+    offset = sum([start * stride for start, stride in zip(starts, source.strides, strict=True)])
+    strides = tuple([source.strides[axis] * step for axis, step in moves])
+    return source._replace(strides=strides, offset=source.offset + offset)
+
+
+# The place of each op that moves no data, from the place of its input; None if that must be in C order.
+VIEWS: dict[str, Callable[[Node, Place], Place | None]] = {
+    "alias": lambda node, source: source,
+    "reshape": _reshape,
+    "slice": _window,
+    "window": _window,
     "transpose": _transpose,
     "broadcast": _broadcast,
     "diagonal": _diagonal,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from dotgen.core.dtypes import DType
+from dotgen.core.dtypes import INT64, DType
 from dotgen.core.strides import c_strides
 from dotgen.ir import ops
 from dotgen.ir.node import Node, execution_order
@@ -15,6 +15,7 @@ from dotgen.lowering.contraction import Work
 from dotgen.lowering.describe import contraction_of, copy_of, loops_of, map_of
 from dotgen.lowering.layout import Loop, choose_strides
 from dotgen.lowering.place import VIEWS, Place
+from dotgen.lowering.targets import Target, claim, claim_ahead, inside
 
 Strides: TypeAlias = tuple[int, ...]
 Slot: TypeAlias = tuple[int, int]  # a buffer, and an offset into it in bytes
@@ -77,11 +78,13 @@ def lower(
         lowering.places[node] = Place(buffer, strides[buffer])
     results = []
     for buffer, (node, wanted) in enumerate(zip(outputs, output_strides, strict=True), len(parameters)):
-        if not node.inputs or node.op in VIEWS or node in lowering.targets:
+        if not claim(lowering.targets, node, target := Target(buffer, wanted)):
             node = _copied(node)
-        lowering.targets[node] = buffer, wanted
+            lowering.targets[node] = target
         results.append(node)
     nodes = execution_order(results)
+    lowering.intermediates, lowering.in_place = claim_ahead(nodes, lowering.targets, lowering.next_buffer)
+    lowering.next_buffer += len(lowering.intermediates)
     for node in nodes:
         if node.op == "dot_general":
             lowering.summed_next.update(
@@ -113,7 +116,8 @@ class _Lowering:
     def __init__(self, first_free_buffer: int) -> None:
         self.next_buffer = first_free_buffer
         self.places: dict[Node, Place] = {}
-        self.targets: dict[Node, tuple[int, Strides | None]] = {}
+        self.targets: dict[Node, Target] = {}
+        self.in_place: set[tuple[Node, int]] = set()
         self.summed_next: dict[Node, tuple[int, ...]] = {}
         self.constants: dict[int, np.ndarray[Any, Any]] = {}
         self.intermediates: dict[int, int] = {}
@@ -122,7 +126,7 @@ class _Lowering:
     def add(self, node: Node) -> Node:
         """Give a place to a node whose inputs have theirs."""
         if node.op in VIEWS:
-            self.places[node] = VIEWS[node.op](node, self.places[node.inputs[0]])
+            self._view(node)
         elif node.op == "constant":
             self.constants[self.next_buffer] = node.attributes
             self.places[node] = Place(self._new_buffer(), c_strides(node.shape))
@@ -130,14 +134,46 @@ class _Lowering:
             self._contract(node, node)
         elif node.op == "astype" and (copy := copy_of(node.inputs[0], node.dtype)):
             self._contract(node, copy)
+        elif node.op == "assemble":
+            self._assemble(node)
+        elif node.op == "dynamic_slice":
+            self._dynamic_slice(node)
         else:
-            self._map(node)
+            self._map(node, node)
         return node
+
+    def _view(self, node: Node) -> None:
+        (x,) = node.inputs
+        place = VIEWS[node.op](node, self.places[x])
+        if place is None:
+            x = self._copy(x, Target(self._intermediate(x), c_strides(x.shape)))
+            place = Place(self.places[x].buffer, c_strides(node.shape))
+        self.places[node] = place
+
+    def _assemble(self, node: Node) -> None:
+        whole = self.targets[node]
+        for position, piece in enumerate(node.inputs):
+            if (node, position) not in self.in_place:
+                self._copy(piece, inside(whole, node.attributes[position]))
+        self._place_result(node, (), ())
+
+    def _dynamic_slice(self, node: Node) -> None:
+        """The offset is worked out on the device, where the starts are."""
+        x = self._unconjugated(node.inputs[0])
+        offset = self.add(ops.constant(np.zeros((), INT64)))
+        for start, whole, part, stride in zip(
+            node.inputs[1:], x.shape, node.shape, self.places[x].strides, strict=True
+        ):
+            if whole > part:
+                offset = self.add(Node("advance", (offset, start), (), INT64, (whole - part, stride)))
+        corner = Node("slice", (x,), node.shape, x.dtype)
+        self.places[corner] = self.places[x]
+        self._map(node, Node("shifted", (corner, offset), node.shape, node.dtype))
 
     def _contract(self, node: Node, form: Node) -> None:
         """Compute `node` as `form`, which is a dot_general or a sum."""
         count = 2 if form.op == "dot_general" else 1
-        operands, addend = form.inputs[:count], tuple(map(self._unconjugated, form.inputs[count:]))
+        operands, addend = form.inputs[:count], tuple([self._spread(x, node) for x in form.inputs[count:]])
         places = [self.places[x] for x in (*operands, *addend)]
         kept, summed = loops_of(form, places)
         if any(loop.extent == 0 for loop in summed):
@@ -150,32 +186,38 @@ class _Lowering:
         out = self._place_result(node, kept, summed)
         if 0 not in node.shape:
             slots = [*map(self._slot, operands), *[NO_SLOT] * (2 - count)]
-            slots += [self._slot(addend[0]) if addend else NO_SLOT, (out.buffer, 0)]
+            slots += [self._slot(addend[0]) if addend else NO_SLOT, self._slot(node)]
             work = contraction_of(form, places, kept, summed, out.strides)
             numbers = form.attributes.dimension_numbers if count == 2 else None
             self.instructions.append(Instruction(work, tuple(slots), node.shape, numbers))
 
-    def _map(self, node: Node) -> None:
-        inputs = list(map(self._unconjugated, node.inputs))
+    def _map(self, node: Node, form: Node) -> None:
+        inputs = [self._spread(x, node) for x in form.inputs]
         places = [self.places[x] for x in inputs]
         fullest = min((place.strides for place in places), key=lambda strides: strides.count(0))
         out = self._place_result(
             node, [Loop(n, s, None) for n, s in zip(node.shape, fullest, strict=True)], []
         )
         if 0 not in node.shape:
-            slots = (*map(self._slot, inputs), (out.buffer, 0))
-            self.instructions.append(Instruction(map_of(node, places, out.strides), slots, node.shape, None))
+            slots = tuple(map(self._slot, (*inputs, node)))
+            self.instructions.append(Instruction(map_of(form, places, out.strides), slots, node.shape, None))
 
     def _place_result(self, node: Node, kept: Sequence[Loop], summed: Sequence[Loop]) -> Place:
-        if node in self.targets:
-            buffer, strides = self.targets[node]
-        else:
-            buffer, strides = self._new_buffer(), None
-            self.intermediates[buffer] = prod(node.shape) * node.dtype.itemsize
+        buffer, strides, offset = self.targets.get(node) or (self._intermediate(node), None, 0)
         if strides is None:
             strides = choose_strides(kept, summed, self.summed_next.get(node, ()))
-        place = self.places[node] = Place(buffer, strides)
+        place = self.places[node] = Place(buffer, strides, offset)
         return place
+
+    def _copy(self, node: Node, target: Target) -> Node:
+        copy = _copied(node)
+        self.targets[copy] = target
+        return self.add(copy)
+
+    def _spread(self, x: Node, reader: Node) -> Node:
+        """Return an addend, or an input of a map, in the shape of its reader."""
+        x = self._unconjugated(x)
+        return x if x.shape == reader.shape else self.add(ops.broadcast(x, reader.shape))
 
     def _unconjugated(self, node: Node) -> Node:
         """Only a contraction's operands can be conjugated as they are read."""
@@ -184,6 +226,10 @@ class _Lowering:
     def _slot(self, node: Node) -> Slot:
         place = self.places[node]
         return place.buffer, place.offset * node.dtype.itemsize
+
+    def _intermediate(self, node: Node) -> int:
+        self.intermediates[self.next_buffer] = prod(node.shape) * node.dtype.itemsize
+        return self._new_buffer()
 
     def _new_buffer(self) -> int:
         self.next_buffer += 1

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dotgen.backends.cpu import exact
+from dotgen.backends.cpu import exact, maps
 from dotgen.backends.cpu.memory import Array, array_at
 from dotgen.backends.interface import Launch
 from dotgen.core import dtypes
@@ -27,12 +27,12 @@ _WIDER = {dtypes.FLOAT32: dtypes.FLOAT64, dtypes.COMPLEX64: dtypes.COMPLEX128}
 
 
 def bind(work: Work) -> Launch:
+    if isinstance(work, Map):
+        return maps.bind(work)
+
     def launch(*addresses: int) -> None:
         with np.errstate(all="ignore"):
-            if isinstance(work, Map):
-                _map(work, addresses)
-            else:
-                _contract(work, *addresses)
+            _contract(work, *addresses)
 
     return launch
 
@@ -47,15 +47,6 @@ def scratch_bytes(work: Work) -> int:
         return 8 * (5 * inputs + 4 * batch * m * n)
     width = work.accumulator.itemsize
     return width * (2 * inputs + (7 if k < work.sizes[3] else 3) * batch * m * n)
-
-
-def _map(work: Map, addresses: Sequence[int]) -> None:
-    source, out = (
-        array_at(address, work.extents, strides, dtype)
-        for address, strides, dtype in zip(addresses, work.strides, work.dtypes, strict=True)
-    )
-    drops_imaginary = source.dtype.kind == "c" and out.dtype.kind not in "cb"
-    np.copyto(out, source.real if drops_imaginary else source, casting="unsafe")
 
 
 def _contract(work: Contraction, lhs: int, rhs: int, addend: int, out: int) -> None:

@@ -1,0 +1,68 @@
+"""Elementwise work on the CPU, through NumPy's ufuncs."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dotgen.backends.cpu.memory import Array, array_at
+from dotgen.backends.interface import Launch
+from dotgen.core import dtypes
+from dotgen.lowering.contraction import Map
+
+
+def bind(work: Map) -> Launch:
+    # NumPy's loops put the fastest axis last.
+    layouts = [
+        (work.extents[::-1], s[::-1], dtype) for s, dtype in zip(work.strides, work.dtypes, strict=True)
+    ]
+    compute = _function_of(work)
+
+    def launch(*addresses: int) -> None:
+        if work.op == "shifted":
+            offset = int(array_at(addresses[1], (), (), dtypes.INT64))
+            addresses = (addresses[0] + offset * work.dtypes[0].itemsize, *addresses[1:])
+        *operands, out = [array_at(at, *layout) for at, layout in zip(addresses, layouts, strict=True)]
+        with np.errstate(all="ignore"):
+            compute(*operands, out=out)
+
+    return launch
+
+
+def _function_of(work: Map) -> Callable[..., object]:
+    """Return a function of the operands and `out`."""
+    if work.op == "advance":
+        return partial(_advance, work.parameters[0], work.parameters[1])
+    if work.op == "power" and work.dtypes[0].kind == "i":
+        return _integer_power
+    if work.op in _OTHERS:
+        return _OTHERS[work.op]
+    ufunc: Callable[..., object] = getattr(np, work.op)
+    if work.dtypes[0] not in dtypes.HALVES:
+        return ufunc
+    return partial(ufunc, signature=(*[dtypes.FLOAT32] * (len(work.dtypes) - 1), None), casting="unsafe")
+
+
+def _astype(source: Array, out: Array) -> None:
+    drops_imaginary = source.dtype.kind == "c" and out.dtype.kind not in "cb"
+    np.copyto(out, source.real if drops_imaginary else source, casting="unsafe")
+
+
+def _advance(limit: Any, stride: Any, offset: Array, start: Array, out: Array) -> None:
+    out[...] = int(offset) + min(max(int(start), 0), limit) * stride
+
+
+def _integer_power(base: Array, exponent: Array, out: Array) -> None:
+    """NumPy refuses a negative exponent, which a kernel cannot do, so the quotient is truncated."""
+    negative = exponent < 0
+    np.power(base, np.where(negative, exponent & 1, exponent), out)
+    np.copyto(out, 0, where=negative & (base != 1) & (base != -1))
+
+
+_OTHERS: dict[str, Callable[..., object]] = {
+    "astype": _astype,
+    "imag": lambda z, out: np.copyto(out, z.imag),
+    "where": lambda condition, x, y, out: np.copyto(out, np.where(condition, x, y)),
+    "shifted": lambda source, offset, out: np.copyto(out, source),
+}
