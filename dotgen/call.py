@@ -1,112 +1,98 @@
-"""Compile one eager call, as a graph of one einsum, and make it callable on arrays."""
+"""Compile one eager call, and make it callable on arrays."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
-from dotgen.backends.interface import Backend
-from dotgen.compiler import Compiled, Executable, compile_graph
-from dotgen.core import dtypes
-from dotgen.core.errors import DTypeError, OptionError
-from dotgen.core.memory import ALWAYS_FREE, out_of_memory
-from dotgen.core.strides import c_strides, f_strides, may_overlap_itself, same_layout
-from dotgen.frontend.einsum import build_einsum
+from dotgen.backends.interface import Backend, forced_route
+from dotgen.compiler import Executable
+from dotgen.core.errors import DTypeError
+from dotgen.core.memory import ALWAYS_FREE
+from dotgen.eager.fit import Fitted, asked_room, check_result, choose_order, fit, free_room
+from dotgen.eager.generic_call import GenericCall, fit_generic
+from dotgen.eager.graph import CallGraph, aliases_of, call_graph, is_generic
+from dotgen.eager.sliced_call import SlicedCall
+from dotgen.eager.slices import Sliced
 from dotgen.frontend.options import Options
 from dotgen.interop.host import HOST
 from dotgen.interop.space import Space
-from dotgen.ir import ops
-from dotgen.ir.node import Node, execution_order
 from dotgen.ir.ops import Equation
-from dotgen.lowering.schedule import Layout, Strides
-from dotgen.passes.order import expand, network_of
-from dotgen.planner.network import Order
-from dotgen.planner.search import find_order
-from dotgen.runtime import generic
-from dotgen.runtime.stages import peak_bytes
+from dotgen.lowering.schedule import Layout
+from dotgen.planner.budget import reordering_budget
+from dotgen.planner.request import Planned
 
 # Takes regular arrays with the layouts that it was made for, and an `out` that overlaps none of them.
 Call: TypeAlias = Callable[[Sequence[Any], Any], Any]
 
+# With fewer elements in all its operands, a call is over before a look for repeated arrays pays.
+SHARING_ELEMENTS = 4096
 
-class CallGraph(NamedTuple):
-    """A call as IR. If `out`'s old contents are read, it is also the last parameter."""
 
-    parameters: tuple[Node, ...]
-    strides: tuple[Strides, ...]
-    einsum: Node
-    result_dtype: dtypes.DType
-    result_strides: Strides | None
+class Setting(NamedTuple):
+    """Everything beyond a plan's own arguments that its compiled form depends on."""
+
+    operands: tuple[Layout, ...]
+    aliases: tuple[int, ...] | None
+    backend: Backend
+    route: str | None
 
 
 def prepare(
     equation: Equation, operands: Sequence[Layout], out: Layout | None, options: Options, space: Space
 ) -> Call:
     """Return the call, having raised whatever is wrong with it. The options are checked ones."""
-    backend = space.backend
-    graph = call_graph(equation, operands, out, options)
-    needed = 0 if out is not None else prod(graph.einsum.shape) * graph.result_dtype.itemsize
-    _require_room("the result", needed, options.max_bytes, backend)
-    order = choose_order(graph.einsum, options, backend)
+    if not (options.optimize.shares if isinstance(options.optimize, Planned) else _may_share(operands)):
+        return _prepare(equation, operands, out, options, space, None)
+    by_aliases = lru_cache(maxsize=4)(partial(_prepare, equation, operands, out, options, space))
+    return lambda arrays, out: by_aliases(aliases_of(list(map(id, arrays))))(arrays, out)
+
+
+def _may_share(operands: Sequence[Layout]) -> bool:
+    """Return whether a call with these layouts looks for arrays that it is given more than once."""
+    return (
+        len(operands) > 3
+        and len(set(operands)) <= len(operands) - 2
+        and sum([prod(operand.shape) for operand in operands]) >= SHARING_ELEMENTS
+    )
+
+
+def _prepare(
+    equation: Equation,
+    operands: Sequence[Layout],
+    out: Layout | None,
+    options: Options,
+    space: Space,
+    aliases: tuple[int, ...] | None,
+) -> Call:
+    backend, planned = space.backend, options.optimize
+    graph = call_graph(equation, operands, out, options, aliases)
+    check_result(graph, options.max_bytes, backend)
+    room = asked_room(graph, options)
+    order = choose_order(graph.einsum, options.optimize, backend)
     if is_generic(graph):
         if space is not HOST:
             raise DTypeError(f"{graph.einsum.dtype} is not supported on {space.name}")
-        return _generic_call(graph, order)
-    compiled = compile_call(graph, order, backend)
-    already_there = 0 if out is None else out.nbytes
-    _require_room("this contraction", peak_bytes(*compiled) - already_there, options.max_bytes, backend)
-    return KernelCall(Executable(compiled, space), len(graph.parameters) > len(operands))
+        return GenericCall(graph, fit_generic(graph, order, backend, room)[0])
+    if isinstance(planned, Planned):
+        setting = Setting(tuple(operands), aliases, backend, forced_route())
+        fitted = _already_fitted(planned, setting, graph) if out is None else None
+        fitted = fitted or fit(graph, order, backend, room, None, tune=planned.tune)
+    else:
+        budget = reordering_budget(options.optimize) if len(operands) > 2 else None
+        fitted = fit(graph, order, backend, room, budget)
+    if isinstance(fitted.program, Sliced):
+        return SlicedCall(fitted.program, space)
+    return KernelCall(Executable(fitted.program, space), len(graph.parameters) > len(operands))
 
 
-def call_graph(
-    equation: Equation, operands: Sequence[Layout], out: Layout | None, options: Options
-) -> CallGraph:
-    parameters = [ops.parameter(shape, dtype) for shape, _, dtype in operands]
-    strides = [layout.strides for layout in operands]
-    if out is None:
-        einsum = build_einsum(equation, parameters, None, options)
-        wanted = result_strides(einsum.shape, operands, options.order)
-        return CallGraph(tuple(parameters), tuple(strides), einsum, einsum.dtype, wanted)
-    old = ops.parameter(out.shape, out.dtype)
-    einsum = build_einsum(equation, parameters, old, options)
-    check_out_layout(out.shape, out.strides)
-    if options.beta:
-        parameters.append(old)
-        strides.append(out.strides)
-    return CallGraph(tuple(parameters), tuple(strides), einsum, out.dtype, out.strides)
-
-
-def check_out_layout(shape: Sequence[int], strides: Strides) -> None:
-    if may_overlap_itself(shape, strides):
-        raise OptionError("out has elements that share memory")
-
-
-def result_strides(shape: tuple[int, ...], operands: Sequence[Layout], order: str) -> Strides | None:
-    """Return the strides that `order` asks for, or None if it leaves them open."""
-    if order == "A":
-        order = "F" if all(same_layout(x.shape, x.strides, f_strides(x.shape)) for x in operands) else "C"
-    return None if order == "K" else c_strides(shape) if order == "C" else f_strides(shape)
-
-
-def choose_order(
-    einsum: Node, options: Options, backend: Backend, search_seconds: float | None = None
-) -> Order:
-    accumulator = einsum.attributes.accumulator
-    rates = backend.rates(accumulator if accumulator in dtypes.CODES else dtypes.COMPLEX128)
-    return find_order(network_of(einsum), rates, accumulator.itemsize, options.optimize, search_seconds)
-
-
-def compile_call(graph: CallGraph, order: Order, backend: Backend, tune: bool = False) -> Compiled:
-    output = ops.astype(expand(graph.einsum, order.pairs), graph.result_dtype)
-    return compile_graph(graph.parameters, graph.strides, [output], [graph.result_strides], backend, tune)
-
-
-def is_generic(graph: CallGraph) -> bool:
-    """Return whether a dtype is one that only NumPy's own loops take."""
-    used = {graph.result_dtype, *[node.dtype for node in execution_order([graph.einsum])]}
-    return not used <= dtypes.CODES.keys()
+def _already_fitted(planned: Planned, setting: Setting, graph: CallGraph) -> Fitted | None:
+    if planned.compiled is None or planned.compiled[0] != setting:
+        return None
+    fitted: Fitted = planned.compiled[1]
+    fits = fitted.working_bytes <= ALWAYS_FREE or fitted.working_bytes <= free_room(graph, setting.backend)
+    return fitted if fits else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,24 +104,3 @@ class KernelCall:
         if out is None:
             return self.executable(arrays)[0]
         return self.executable([*arrays, out] if self.reads_out else arrays, [out])[0]
-
-
-def _generic_call(graph: CallGraph, order: Order) -> Call:
-    output = expand(graph.einsum, order.pairs)
-    memory_order = "C" if graph.result_strides in (None, c_strides(output.shape)) else "F"
-
-    def call(arrays: Sequence[Any], out: Any) -> Any:
-        value = generic.evaluate(output, dict(zip(graph.parameters, [*arrays, out], strict=False)))
-        if out is None:
-            return np.array(value, order=memory_order)  # type: ignore[call-overload]
-        out[...] = value.astype(out.dtype, copy=False)  # a cast of objects can fail half-way
-        return out
-
-    return call
-
-
-def _require_room(what: str, needed: int, max_bytes: int | None, backend: Backend) -> None:
-    if max_bytes is not None and needed > max_bytes:
-        raise out_of_memory(what, needed, max_bytes)
-    if needed > ALWAYS_FREE and needed > (free := backend.free_bytes()):
-        raise out_of_memory(what, needed, free)

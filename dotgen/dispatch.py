@@ -7,10 +7,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dotgen.backends.interface import forced_route
-from dotgen.call import Call, check_out_layout, prepare, result_strides
+from dotgen.call import Call, prepare
 from dotgen.core.dtypes import DType
 from dotgen.core.errors import ArgumentError, ShapeError, brief
 from dotgen.core.strides import c_strides, reach, same_layout
+from dotgen.eager.graph import check_out_layout, result_strides
 from dotgen.frontend.options import DEFAULTS, Options, checked, supported
 from dotgen.frontend.products import transpose_equation
 from dotgen.frontend.spec import check_operand_count

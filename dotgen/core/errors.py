@@ -1,5 +1,8 @@
 """The errors that dotgen raises. Each also derives from the built-in that NumPy would raise."""
 
+from importlib import import_module
+from types import ModuleType
+
 import numpy as np
 
 from dotgen.core.limits import MAX_MESSAGE_LENGTH
@@ -67,6 +70,18 @@ class GradientError(DotgenError, RuntimeError):
 
 class OutOfMemoryError(DotgenError, MemoryError):
     """A result or an intermediate does not fit."""
+
+
+class MissingLibraryError(DotgenError, ImportError):
+    """A feature needs an optional library that is not installed."""
+
+
+def optional_module(name: str, feature: str) -> ModuleType:
+    try:
+        return import_module(name)
+    except ImportError as error:
+        library = name.partition(".")[0]
+        raise MissingLibraryError(f"{feature} needs {library}: pip install {library}") from error
 
 
 def brief(value: object, width: int = 60) -> str:

@@ -2,14 +2,18 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
+from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
 from dotgen.backends.interface import Backend
 from dotgen.ir import ops
 from dotgen.ir.node import Node, rewrite
-from dotgen.ir.ops import DROPPED, Axes, Dot, DotDimensionNumbers, Einsum, Shape, Sum
+from dotgen.ir.ops import DROPPED, Axes, Dot, DotDimensionNumbers, Equation, Shape, Sum
 from dotgen.planner.network import Network
+from dotgen.planner.parts import Part
 from dotgen.planner.search import find_order
 
 
@@ -34,46 +38,97 @@ def network_of(einsum: Node) -> Network:
     return Network(tuple(distinct), output, sizes)
 
 
-def expand(einsum: Node, pairs: Sequence[tuple[int, int]]) -> Node:
-    """Return the DotGenerals and sums that compute an einsum. The last one takes its epilogue."""
-    attributes: Einsum = einsum.attributes
-    (given, output, sizes), accumulator, precision, epilogue, _ = attributes
+def equation_of_part(einsum: Node, part: Part) -> tuple[Equation, Axes]:
+    """Return the equation of a part alone, and for each of its labels the einsum's own."""
+    terms, _, sizes = einsum.attributes.equation
+    numbers: dict[int, int] = {}
+    own = tuple(tuple(numbers.setdefault(a, len(numbers)) for a in terms[n]) for n in part.members)
+    return Equation(own, tuple(numbers[a] for a in part.output), tuple(sizes[a] for a in numbers)), tuple(
+        numbers
+    )
+
+
+class Origin(NamedTuple):
+    """What a step of `expand` stands for. A source is a step, or the position of an operand."""
+
+    sources: tuple[Node | int, ...]
+    terms: tuple[Axes, ...]
+    output: Axes
+
+
+def expand(einsum: Node, pairs: Sequence[tuple[int, int]], origins: dict[Node, Origin] | None = None) -> Node:
+    """Return the DotGenerals and sums that compute an einsum. The last one takes its epilogue.
+
+    Equal products become one node. Each step is recorded in `origins`.
+    """
+    (given, output, sizes), accumulator, precision, epilogue, _ = einsum.attributes
     addend = einsum.inputs[len(given) :]
+    origins = {} if origins is None else origins
     if 0 in sizes:
         # Not a product with an empty sum, where an infinity in another operand would make a nan.
         zeros = ops.broadcast(ops.constant(np.zeros((), accumulator)), einsum.shape)
         everything = Sum(tuple(range(len(output))), accumulator, epilogue)
-        return ops.reduce_sum((zeros, *addend), everything, einsum.dtype)
+        node = ops.reduce_sum((zeros, *addend), everything, einsum.dtype)
+        origins[node] = Origin(tuple(range(len(given))), given, output)
+        return node
     terms = list(network_of(einsum).terms)
-    uses = Counter(output)
-    for term in terms:
-        uses.update(term)
-    nodes = []
-    for position, x in enumerate(einsum.inputs[: len(given)]):
-        term = terms[position] = tuple(
-            [label for label in terms[position] if uses[label] > 1 or sizes[label] > 1]
-        )
-        if term != given[position]:
-            x = ops.diagonal(x, tuple([term.index(a) if a in term else DROPPED for a in given[position]]))
-        kept = [axis for axis, label in enumerate(term) if uses[label] > 1]
-        if pairs and len(kept) < len(term):
-            x = ops.reduce_sum((x,), Sum(tuple(kept), accumulator), accumulator)
-            terms[position] = tuple([term[axis] for axis in kept])
-        nodes.append(x)
+    uses = Counter(chain(output, *terms))
+    nodes, sources = _operands(einsum, terms, uses, origins)
     if not pairs:
         last = Sum(tuple(map(terms[0].index, output)), accumulator, epilogue)
-        return ops.reduce_sum((nodes[0], *addend), last, einsum.dtype)
+        node = ops.reduce_sum((nodes[0], *addend), last, einsum.dtype)
+        origins[node] = Origin((0,), (terms[0],), output)
+        return node
+
     between = einsum.dtype if precision == "fast" else accumulator
+    products: dict[tuple[Node, Node], dict[DotDimensionNumbers, Node]] = {}
+    # For each term: its elements if it is a product, and the most that are live on the way to it.
+    held, needs = [0] * len(nodes), [0] * len(nodes)
     for remaining, (left, right) in enumerate(pairs, 1 - len(pairs)):
+        # The left operand is computed first, so it is the one that frees the most on the way.
+        if held[left] and needs[right] - held[right] > needs[left] - held[left]:
+            left, right = right, left
+        if (nodes[left], nodes[right]) not in products and (nodes[right], nodes[left]) in products:
+            left, right = right, left
+        operands = nodes[left], nodes[right]
         numbers, labels = _pair(terms[left], terms[right], uses)
         if remaining:
             dot = Dot(numbers, tuple(range(len(labels))), accumulator, precision)
-            nodes.append(ops.dot_general((nodes[left], nodes[right]), dot, between))
-            terms.append(labels)
+            node = products.setdefault(operands, {}).setdefault(
+                numbers, ops.dot_general(operands, dot, between)
+            )
+            held.append(prod(node.shape))
+            needs.append(max(needs[left], held[left] + needs[right], held[left] + held[right] + held[-1]))
         else:
             dot = Dot(numbers, tuple(map(labels.index, output)), accumulator, precision, epilogue)
-            nodes.append(ops.dot_general((nodes[left], nodes[right], *addend), dot, einsum.dtype))
+            node, labels = ops.dot_general((*operands, *addend), dot, einsum.dtype), output
+        origins.setdefault(node, Origin((sources[left], sources[right]), (terms[left], terms[right]), labels))
+        nodes.append(node)
+        sources.append(node)
+        terms.append(labels)
     return nodes[-1]
+
+
+def _operands(
+    einsum: Node, terms: list[Axes], uses: Counter[int], origins: dict[Node, Origin]
+) -> tuple[list[Node], list[Node | int]]:
+    """Take each operand's diagonals and sum the labels that it has alone, and update `terms` to match."""
+    (given, _, sizes), accumulator = einsum.attributes[:2]
+    made: dict[tuple[Node, str, Axes], Node] = {}
+    nodes = list(einsum.inputs[: len(given)])
+    sources: list[Node | int] = list(range(len(given)))
+    for position, x in enumerate(nodes):
+        term = terms[position] = tuple([a for a in terms[position] if uses[a] > 1 or sizes[a] > 1])
+        if term != given[position]:
+            targets = tuple([term.index(a) if a in term else DROPPED for a in given[position]])
+            x = made.setdefault((x, "diagonal", targets), ops.diagonal(x, targets))
+        kept = tuple([axis for axis, label in enumerate(term) if uses[label] > 1])
+        if len(kept) < len(term) and len(given) > 1:
+            x = made.setdefault((x, "sum", kept), ops.reduce_sum((x,), Sum(kept, accumulator), accumulator))
+            terms[position], sources[position] = tuple([term[axis] for axis in kept]), x
+            origins.setdefault(x, Origin((position,), (term,), terms[position]))
+        nodes[position] = x
+    return nodes, sources
 
 
 def _distinct(term: Axes, shape: Shape, sizes: Shape) -> Axes:

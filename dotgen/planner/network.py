@@ -1,5 +1,6 @@
 """What the planner is asked, and what it answers."""
 
+from math import prod
 from typing import NamedTuple, TypeAlias
 
 Pairs: TypeAlias = tuple[tuple[int, int], ...]
@@ -13,10 +14,28 @@ class Network(NamedTuple):
     sizes: tuple[int, ...]
 
 
+class Cut(NamedTuple):
+    """A label that is taken `chunk` indices at a time. The last chunk may be shorter."""
+
+    label: int
+    size: int
+    chunk: int
+
+    @property
+    def chunks(self) -> int:
+        return -(-self.size // self.chunk)
+
+
 class Order(NamedTuple):
     """Which pairs are contracted, and when. Pair i makes term number len(terms) + i.
 
-    A label that only one term has, and the output lacks, is summed before any pair.
+    A label that only one term has, and the output lacks, is summed before any pair. A slice is the
+    network with one chunk of each cut label.
     """
 
     pairs: Pairs
+    cuts: tuple[Cut, ...] = ()
+
+    @property
+    def slices(self) -> int:
+        return prod([cut.chunks for cut in self.cuts])

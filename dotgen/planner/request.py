@@ -1,6 +1,7 @@
 """Read the many forms of `optimize=`."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from math import inf
 from numbers import Real
 from typing import Any, Literal, NamedTuple
@@ -8,9 +9,24 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from dotgen.core.errors import ArgumentError, OptionError, brief
+from dotgen.planner.network import Order
 from dotgen.planner.paths import optimiser_named
 
 Effort = Literal["greedy", "default", "optimal"]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Planned:
+    """What a plan gives as `optimize`. It hashes by identity, however long its order."""
+
+    order: Order
+    room: float  # the bytes that may be used beyond the result, for any layout
+    tune: bool
+    shares: bool  # some operands were the same array, so each call looks whether they still are
+    compiled: Any = None  # the plan's program, with what it was compiled for
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Planned, (self.order, self.room, self.tune, self.shares)  # routes suit one machine
 
 
 class Request(NamedTuple):
@@ -20,6 +36,10 @@ class Request(NamedTuple):
     path: Sequence[Any] | None = None
     optimiser: Callable[..., Any] | None = None
     limit: float = inf  # NumPy's bound on the elements of an intermediate
+
+    def calls(self, expected: int) -> float:
+        """Return how many runs of the contraction the search may last."""
+        return expected if self.effort == "default" else 0 if self.effort == "greedy" else inf
 
 
 _DEFAULT = Request()

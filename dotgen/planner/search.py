@@ -1,6 +1,6 @@
 """Choose the order of a network."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from math import inf
 from typing import Any, cast
 
@@ -13,7 +13,8 @@ from dotgen.planner.forest import Forest
 from dotgen.planner.greedy import greedy_pairs
 from dotgen.planner.network import Network, Order, Pairs
 from dotgen.planner.paths import ask_optimiser, groups_of
-from dotgen.planner.request import check_seconds, read_request
+from dotgen.planner.request import Planned, check_seconds, read_request
+from dotgen.planner.sharing import join_repeated
 from dotgen.planner.simplify import simplify
 
 # The longest exact search, which Ctrl-C has to wait for: 18 terms when compiled, and 14 in Python.
@@ -30,21 +31,31 @@ def find_order(
     search_seconds: float | None = None,
     *,
     calls: int = 1,
+    constants: Collection[int] = (),
+    values: Sequence[Hashable] | None = None,
     engine: Engine = ENGINE,
 ) -> Order:
-    """Return the order that `optimize` asks for. The more `calls` it will serve, the longer the search."""
+    """Return the order that `optimize` asks for.
+
+    The more `calls` it will serve, the longer the search. Work on `constants` alone is nearly free.
+    Terms with equal `values` are the same array, so that their products may be equal too.
+    """
+    if isinstance(optimize, Planned):
+        return optimize.order
     request = read_request(optimize)
     if search_seconds is not None:
         check_seconds(search_seconds)
     count = len(network.terms)
     if count <= 2 and request.path is None:
         return Order(((0, 1),) * (count - 1))
-    prices = prices_for(rates, itemsize, count)
-    budget = Budget({"greedy": 0, "default": calls, "optimal": inf}[request.effort], search_seconds)
+    prices = prices_for(rates, itemsize, count, constants)
+    budget = Budget(request.calls(calls), search_seconds)
     path = ask_optimiser(request.optimiser, network) if request.optimiser else request.path
-    if path is None:
-        return Order(search(engine, network, prices, budget))
-    return Order(_follow(engine, network, prices, path, budget))
+    if path is not None:
+        return Order(_follow(engine, network, prices, path, budget))
+    if values is not None:
+        return Order(_search_sharing(engine, network, prices, values, budget))
+    return Order(search(engine, network, prices, budget))
 
 
 def search(engine: Engine, network: Network, prices: Prices, budget: Budget) -> Pairs:
@@ -54,18 +65,34 @@ def search(engine: Engine, network: Network, prices: Prices, budget: Budget) -> 
         return engine.exact(network, prices)
     forest = Forest(network)
     whole = forest.part(range(count))
-    repeats = list(prices.repeats)
     if engine.exact_seconds(whole) > MAX_EXACT_SECONDS:
-        simplify(forest, repeats)
+        simplify(forest, list(prices.repeats))
     if len(forest.live) > 0.8 * count:
         return _search_whole(engine, whole, prices, budget)
 
-    members = list(forest.live)
-    core_prices = prices._replace(repeats=tuple(repeats[member] for member in members))
-    forest.graft(members, _search_whole(engine, forest.part(members), core_prices, budget))
+    forest.graft(forest.live, _search_whole(engine, *_what_is_left(forest, prices), budget))
     # A short, cool run undoes the joins of the simplification that were not the best.
     seconds = min(SECONDS_PER_TERM * count / 2, 10 * MIN_SWEEPS * engine.sweep_seconds(whole))
     return cool(engine, whole, prices, tuple(forest.pairs), 0.05, seconds, budget)[1]
+
+
+def _search_sharing(
+    engine: Engine, network: Network, prices: Prices, values: Sequence[Hashable], budget: Budget
+) -> Pairs:
+    """Return the better of the best order, and the best one that starts with the repeated products."""
+    forest, saved = join_repeated(network, prices, values)
+    if not saved:
+        return search(engine, network, prices, budget)
+    forest.graft(forest.live, search(engine, *_what_is_left(forest, prices), budget.share(0.5)))
+    shared, plain = tuple(forest.pairs), search(engine, network, prices, budget.share(0.5))
+    return shared if cost_of(network, prices, shared) - saved <= cost_of(network, prices, plain) else plain
+
+
+def _what_is_left(forest: Forest, prices: Prices) -> tuple[Network, Prices]:
+    repeats = list(prices.repeats)
+    for first, second in forest.pairs:
+        repeats.append(max(repeats[first], repeats[second]))
+    return forest.part(list(forest.live)), prices._replace(repeats=tuple(repeats[n] for n in forest.live))
 
 
 def _search_whole(engine: Engine, network: Network, prices: Prices, budget: Budget) -> Pairs:

@@ -1,0 +1,1 @@
+"""One einsum on arrays, compiled whole or in slices so that it fits in memory."""

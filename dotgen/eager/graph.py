@@ -1,0 +1,77 @@
+"""An eager call as a graph of one einsum."""
+
+from collections.abc import Hashable, Sequence
+from math import prod
+from typing import NamedTuple
+
+from dotgen.core import dtypes
+from dotgen.core.errors import OptionError
+from dotgen.core.strides import c_strides, f_strides, may_overlap_itself, same_layout
+from dotgen.frontend.einsum import build_einsum
+from dotgen.frontend.options import Options
+from dotgen.ir import ops
+from dotgen.ir.node import Node, execution_order
+from dotgen.ir.ops import Equation
+from dotgen.lowering.schedule import Layout, Strides
+
+
+class CallGraph(NamedTuple):
+    """If `out`'s old contents are read, it is also the last parameter."""
+
+    parameters: tuple[Node, ...]
+    strides: tuple[Strides, ...]
+    einsum: Node
+    result_dtype: dtypes.DType
+    result_strides: Strides | None
+    new_bytes: int  # of the result, or 0 if it goes to `out`
+
+
+def call_graph(
+    equation: Equation,
+    operands: Sequence[Layout],
+    out: Layout | None,
+    options: Options,
+    aliases: Sequence[int] | None = None,
+) -> CallGraph:
+    """Operand i is the same array as operand `aliases[i]`."""
+    parameters = [ops.parameter(shape, dtype) for shape, _, dtype in operands]
+    inputs = parameters if aliases is None else [parameters[first] for first in aliases]
+    strides = [layout.strides for layout in operands]
+    if out is None:
+        einsum = build_einsum(equation, inputs, None, options)
+        wanted = result_strides(einsum.shape, operands, options.order)
+        nbytes = prod(einsum.shape) * einsum.dtype.itemsize
+        return CallGraph(tuple(parameters), tuple(strides), einsum, einsum.dtype, wanted, nbytes)
+    old = ops.parameter(out.shape, out.dtype)
+    einsum = build_einsum(equation, inputs, old, options)
+    check_out_layout(out.shape, out.strides)
+    if options.beta:
+        parameters.append(old)
+        strides.append(out.strides)
+    return CallGraph(tuple(parameters), tuple(strides), einsum, out.dtype, out.strides, 0)
+
+
+def check_out_layout(shape: Sequence[int], strides: Strides) -> None:
+    if may_overlap_itself(shape, strides):
+        raise OptionError("out has elements that share memory")
+
+
+def result_strides(shape: tuple[int, ...], operands: Sequence[Layout], order: str) -> Strides | None:
+    """Return the strides that `order` asks for, or None if it leaves them open."""
+    if order == "A":
+        order = "F" if all(same_layout(x.shape, x.strides, f_strides(x.shape)) for x in operands) else "C"
+    return None if order == "K" else c_strides(shape) if order == "C" else f_strides(shape)
+
+
+def is_generic(graph: CallGraph) -> bool:
+    """Return whether a dtype is one that only NumPy's own loops take."""
+    used = {graph.result_dtype, *[node.dtype for node in execution_order([graph.einsum])]}
+    return not used <= dtypes.CODES.keys()
+
+
+def aliases_of(identities: Sequence[Hashable]) -> tuple[int, ...] | None:
+    """Return where each operand first appears, or None if no two are the same."""
+    if len(set(identities)) == len(identities):
+        return None
+    firsts: dict[Hashable, int] = {}
+    return tuple([firsts.setdefault(identity, position) for position, identity in enumerate(identities)])

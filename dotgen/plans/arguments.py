@@ -1,0 +1,101 @@
+"""`dotgen.plan`: read its arguments."""
+
+from collections.abc import Iterable
+from operator import index
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from dotgen.backends.cpu.backend import CPU
+from dotgen.backends.interface import Backend
+from dotgen.core import dtypes
+from dotgen.core.errors import ArgumentError, OptionError, brief
+from dotgen.core.strides import c_strides
+from dotgen.dispatch import layout_of
+from dotgen.eager.graph import aliases_of
+from dotgen.frontend.equation import labelled_equation, parse, read_shape, split_arguments
+from dotgen.frontend.options import Options, checked
+from dotgen.frontend.spec import check_operand_count
+from dotgen.interop import host
+from dotgen.interop.arrays import gather, outlines
+from dotgen.lowering.schedule import Layout
+from dotgen.plans.build import Problem, build
+from dotgen.plans.handle import Plan
+
+
+def plan(
+    *operands: Any,
+    shapes: bool = False,
+    dtype: DTypeLike | None = None,
+    device: str | None = None,
+    constants: Iterable[int] = (),
+    optimize: Any = True,
+    search_seconds: float | None = None,
+    max_bytes: int | None = None,
+    tune: bool = False,
+    precision: Any = "highest",
+    preferred_element_type: DTypeLike | None = None,
+) -> Plan:
+    """Search for an order once, and return a `Plan` to inspect or to call many times.
+
+    The operands are einsum's. With `shapes=True`, shapes stand for the arrays, which are float64 unless
+    `dtype` is given. The operands at the positions in `constants` are copied and contracted now, and
+    the plan is called with the others only. `search_seconds` sets the length of the search.
+    `max_bytes` bounds the intermediates and the result, by default at most of the free memory.
+    """
+    subscripts, given = split_arguments(operands)
+    check_operand_count(len(given))
+    options = checked(
+        Options(dtype, "K", "safe", optimize, 1, 0, precision, preferred_element_type, max_bytes)
+    )
+    fixed = _read_positions(constants, len(given))
+    held = [n for n, x in enumerate(given) if not shapes or (n in fixed and not isinstance(x, tuple))]
+    unread = iter(outlines([given[n] for n in held if n not in fixed]))
+    space, found = gather([given[n] if n in fixed else next(unread) for n in held])
+    if space is host.HOST:
+        found = [x if host.is_regular(x) else host.regular_copy(x) for x in found]
+    arrays = dict(zip(held, found, strict=True))
+    element = dtypes.FLOAT64 if options.dtype is None else options.dtype
+    layouts = [_layout(n, arrays.get(n), x, element, n in fixed) for n, x in enumerate(given)]
+    equation, names = labelled_equation(parse(subscripts), [layout.shape for layout in layouts])
+    # A constant is copied, so it is never the same array as an operand that is not one.
+    identities = [(id(arrays[n]), n in fixed) if n in arrays else n for n in range(len(given))]
+    aliases = aliases_of(identities) if len(given) > 3 else None
+    backend = space.backend if device is None else _backend(device)
+    problem = Problem(equation, names, layouts, aliases, options, backend, search_seconds, tune)
+    return build(problem, {n: arrays.get(n) for n in sorted(fixed)})
+
+
+def _layout(position: int, array: Any, shape: Any, element: dtypes.DType, is_copied: bool) -> Layout:
+    if array is None:
+        shape = read_shape(shape, f"operand {position}")
+        return Layout(shape, c_strides(shape), element)
+    layout = layout_of((array.shape, array.strides, array.dtype), f"operand {position}")
+    return layout._replace(strides=c_strides(layout.shape)) if is_copied else layout
+
+
+def _read_positions(constants: Any, count: int) -> frozenset[int]:
+    try:
+        positions = [None if isinstance(position, bool) else index(position) for position in constants]
+    except TypeError:
+        positions = [None]
+    found: set[int] = set()
+    for position in positions:
+        if position is None:
+            raise ArgumentError(f"constants must list the positions of operands, not {brief(constants)}")
+        if not -count <= position < count:
+            raise OptionError(f"constants has position {position}, but there are {count} operands")
+        if position % count in found:
+            raise OptionError(f"constants lists operand {position % count} twice")
+        found.add(position % count)
+    return frozenset(found)
+
+
+def _backend(device: str) -> Backend:
+    if device == "cpu":
+        return CPU
+    if device != "cuda":
+        raise OptionError(f"device must be 'cpu' or 'cuda', not {brief(device)}")
+    from dotgen.backends.cuda.backend import planning_backend
+
+    return planning_backend()

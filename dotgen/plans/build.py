@@ -1,0 +1,98 @@
+"""Make a plan: search, set the constants apart, and compile what is left."""
+
+from collections.abc import Mapping, Sequence
+from math import inf
+from typing import Any, NamedTuple
+
+from dotgen.backends.interface import Backend, forced_route
+from dotgen.call import Setting
+from dotgen.core.errors import DTypeError, OutOfMemoryError
+from dotgen.core.memory import ALWAYS_FREE
+from dotgen.eager.fit import asked_room, check_result, choose_order, fit, free_room
+from dotgen.eager.generic_call import estimated_bytes, fit_generic
+from dotgen.eager.graph import CallGraph, call_graph, is_generic
+from dotgen.frontend.options import Options
+from dotgen.ir.ops import Equation
+from dotgen.lowering.schedule import Layout
+from dotgen.passes.order import network_of
+from dotgen.planner.budget import reordering_budget
+from dotgen.planner.network import Order
+from dotgen.planner.parts import rejoin, split
+from dotgen.planner.paths import path_of
+from dotgen.planner.request import Planned, check_seconds
+from dotgen.plans.constants import Constants
+from dotgen.plans.handle import Plan
+from dotgen.plans.shapes import Shapes
+from dotgen.report.summary import Summary, summarise, work_of, work_without_routes
+
+# A plan is made to be called again, so its search may last as long as this many calls.
+EXPECTED_CALLS = 20
+
+
+class Problem(NamedTuple):
+    equation: Equation
+    names: Sequence[Any]  # the user's, for each label
+    layouts: Sequence[Layout]
+    aliases: tuple[int, ...] | None
+    options: Options
+    backend: Backend
+    search_seconds: float | None
+    tune: bool
+
+
+def build(problem: Problem, constants: Mapping[int, Any]) -> Plan:
+    """`constants` has the arrays by position, or None where only a shape is known."""
+    equation, _, layouts, aliases, options, backend, seconds, _ = problem
+    graph = call_graph(equation, layouts, None, options, aliases)
+    check_result(graph, options.max_bytes, backend if options.max_bytes is None else None)
+    if seconds is not None:
+        check_seconds(seconds)
+        seconds = seconds if options.max_bytes is None else seconds / 2  # the rest is for the cuts
+    problem = problem._replace(search_seconds=seconds)
+    order = choose_order(graph.einsum, options.optimize, backend, seconds, EXPECTED_CALLS, constants)
+    shapes = Shapes(equation, tuple(layout.shape for layout in layouts))
+    if not constants:
+        planned, summary = _compile(problem, graph, order, [(n,) for n in range(len(layouts))])
+        path = path_of(planned.order, len(layouts))
+        return Plan(shapes, options._replace(optimize=planned), None, path, summary)
+
+    most = free_room(graph, backend) if options.max_bytes is None else max(options.max_bytes, ALWAYS_FREE)
+    fixed = () if 0 in equation.sizes else constants  # a folded zero would make a nan of an infinity
+    parts, rest = split(
+        network_of(graph.einsum), order.pairs, fixed, most // graph.einsum.attributes.accumulator.itemsize
+    )
+    held = Constants(graph.einsum, layouts, aliases, options, constants, parts)
+    left = held.remainder([layout.dtype for n, layout in enumerate(layouts) if n not in constants], None)
+    problem = problem._replace(layouts=left.layouts, aliases=left.aliases)
+    graph = call_graph(held.shapes.equation, left.layouts, None, left.options, left.aliases)
+    planned, summary = _compile(problem, graph, Order(rest), [part.members for part in parts])
+    pairs = order.pairs if planned.order.pairs == rest else rejoin(parts, planned.order.pairs)
+    summary = summary._replace(constants=tuple(constants))
+    return Plan(
+        shapes, options._replace(optimize=planned), held, path_of(Order(pairs), len(layouts)), summary
+    )
+
+
+def _compile(
+    problem: Problem, graph: CallGraph, order: Order, members: Sequence[tuple[int, ...]]
+) -> tuple[Planned, Summary]:
+    _, names, layouts, aliases, options, backend, seconds, tune = problem
+    room, compiled = asked_room(graph, options), None
+    try:
+        if not is_generic(graph):
+            budget = reordering_budget(options.optimize, EXPECTED_CALLS, seconds if room < inf else None)
+            fitted = fit(graph, order, backend, room, budget, here=room == inf, tune=tune)
+            compiled = Setting(tuple(layouts), aliases, backend, forced_route()), fitted
+            order, working, work = fitted.order, fitted.working_bytes, work_of(fitted)
+        elif backend.name == "cpu":
+            order, working = fit_generic(graph, order, backend, room)
+            work = work_without_routes(graph, order, "numpy")
+        else:
+            raise DTypeError(f"{graph.einsum.dtype} is not supported on {backend.name}")
+    except OutOfMemoryError:
+        if room < inf:
+            raise
+        # No limit was asked for, and the order is worth a look even though it can never run.
+        working, work = estimated_bytes(graph, order), work_without_routes(graph, order, "none")
+    summary = summarise(graph, order, work, working, backend, names, members)
+    return Planned(order, room, tune, aliases is not None, compiled), summary

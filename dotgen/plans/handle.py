@@ -1,0 +1,120 @@
+"""`Plan`: what `dotgen.plan` returns."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+from dotgen.core.errors import ArgumentError, optional_module
+from dotgen.core.strides import c_strides
+from dotgen.dispatch import contract
+from dotgen.frontend.options import Options, read_dtype
+from dotgen.interop.arrays import gather
+from dotgen.lowering.schedule import Layout
+from dotgen.plans.constants import Constants, dtype_of
+from dotgen.plans.shapes import Shapes, check_count, planned_equation
+from dotgen.report.explain import Explanation, explain
+from dotgen.report.steps import Step
+from dotgen.report.summary import Summary
+from dotgen.runtime.executors import RUN, Run, check_executor
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+class Plan:
+    """A contraction with its order and its slices fixed. It pickles, and threads may share it.
+
+    `path` is the order in opt_einsum's form, and `steps` what one call runs. `flops` counts the work of
+    that call, a multiply-add as two. `peak_bytes` counts its intermediates and its result.
+    """
+
+    def __init__(
+        self,
+        shapes: Shapes,
+        options: Options,
+        constants: Constants | None,
+        path: list[tuple[int, ...]],
+        summary: Summary,
+    ) -> None:
+        self._request = planned_equation, shapes, options
+        self._constants, self._summary = constants, summary
+        self.path = path
+        self.steps: tuple[Step, ...] = summary.steps
+        self.flops = summary.flops
+        self.peak_bytes = summary.peak_bytes
+        self.slices = summary.slices
+
+    def __call__(self, *arrays: Any, out: Any = None, executor: Any = None, progress: bool = False) -> Any:
+        """Contract arrays of the planned shapes, leaving out the constants.
+
+        The slices run on `executor`, a `concurrent.futures` executor or a `dask.distributed.Client`,
+        with the same bits as here. `progress` shows a tqdm bar.
+        """
+        if executor is not None or progress:
+            return self._watched(arrays, out, executor, progress)
+        if self._constants is None:
+            return contract(self._request, arrays, out)
+        return self._with_constants(self._constants, arrays, out)
+
+    def _watched(self, arrays: Sequence[Any], out: Any, executor: Any, progress: bool) -> Any:
+        if executor is not None:
+            check_executor(executor)
+        with ExitStack() as stack:
+            run, bar = Run(executor), None
+            if progress:
+                tqdm = optional_module("tqdm.auto", "progress=True").tqdm
+                bar = stack.enter_context(tqdm(total=self.slices, unit="slice"))
+
+                def advance(done: int, total: int) -> None:
+                    bar.total = total  # other strides, or less free memory, can take more slices
+                    bar.update(done)
+
+                run = Run(executor, advance)
+            stack.callback(RUN.reset, RUN.set(run))
+            result = self(*arrays, out=out)
+            if bar is not None:
+                bar.update(bar.total - bar.n)
+            return result
+
+    def _with_constants(self, constants: Constants, arrays: Sequence[Any], out: Any) -> Any:
+        if constants.missing:
+            raise ArgumentError(
+                f"constant operand {constants.missing[0]} was given as a shape, so the plan cannot be called"
+            )
+        check_count(len(constants.slots), len(arrays), " beside its constants")
+        layout = None
+        if out is not None:
+            if not hasattr(out, "dtype"):
+                gather([], out)  # refuses it
+            layout = Layout(tuple(out.shape), c_strides(out.shape), read_dtype(dtype_of(out), "out"))
+        types = [read_dtype(dtype_of(x), "an operand's dtype") for x in arrays]
+        left = constants.remainder(types, layout)
+        operands = list(left.arrays)
+        for slot, array in zip(constants.slots, arrays, strict=True):
+            operands[slot] = array
+        options = left.options._replace(optimize=self._request[2].optimize)
+        result = contract((planned_equation, constants.shapes, options), operands, out)
+        # The result of one operand may be a view of it.
+        return (
+            result.copy()
+            if len(operands) == 1 and not arrays and out is None and hasattr(result, "copy")
+            else result
+        )
+
+    def explain(self) -> Explanation:
+        """Return a table of the steps: a string, which a notebook shows as HTML."""
+        return explain(self._summary)
+
+    def plot(self, ax: "Axes | None" = None) -> "Figure":
+        """Draw the tree with its costs, on a new matplotlib figure or on `ax`, and return the figure."""
+        optional_module("matplotlib", "plot()")
+        from dotgen.report.plot import plot
+
+        return plot(self._summary, ax)
+
+    def __repr__(self) -> str:
+        return f"<dotgen.Plan: {self._summary.headline}>"
+
+    def _repr_html_(self) -> str:
+        return self.explain()._repr_html_()
