@@ -1,14 +1,15 @@
 """The call cache: from a request and its arrays to a result."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from dotgen.backends.cpu.backend import HAS_EXTENSION
 from dotgen.backends.interface import forced_route
-from dotgen.call import Call, prepare
-from dotgen.core.dtypes import DType
+from dotgen.call import Call, KernelCall, prepare
+from dotgen.core.dtypes import CODES, DType
 from dotgen.core.errors import ArgumentError, ShapeError, brief
 from dotgen.core.strides import c_strides, reach, same_layout
 from dotgen.eager.graph import check_out_layout, result_strides
@@ -28,17 +29,36 @@ Signature: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], DType]
 _CACHED_CALLS = 1024
 
 
-def contract(request: tuple[Any, ...], operands: Sequence[Any], out: Any) -> Any:
-    """Run a request, which may be the plain tuple of a `Request`'s fields."""
+def _contract(fields: tuple[Any, ...], operands: Sequence[Any], out: Any) -> Any:
     check_operand_count(len(operands))
-    request = _hashable(Request(*request))
+    request = Request(*fields)
+    try:
+        hash(request.options)
+    except TypeError:
+        return contract(_hashable(request), operands, out)
     if handler := handler_for((*operands, out)):
-        return handler(request, operands, out, contract)
+        return handler(request, operands, out, contract_again)
     space, arrays = gather(operands, out)
     result = _view(request, arrays[0], space) if len(arrays) == 1 and out is None else None
     if result is None:
         result = _compute(request, arrays, out, space)
     return result[()] if space is HOST and out is None and not result.shape else result
+
+
+# The extension repeats a call on NumPy arrays that it has seen, and leaves every other to `_contract`.
+_REPEATS = None
+if HAS_EXTENSION:
+    from dotgen._native import CallCache
+
+    _REPEATS = CallCache(_contract)
+
+# Takes a `Request` or the plain tuple of its fields, the operands, and `out`.
+contract: Callable[[tuple[Any, ...], Sequence[Any], Any], Any] = _REPEATS or _contract
+
+
+def contract_again(request: Request, operands: Sequence[Any], out: Any) -> Any:
+    """`contract` as a function that pickles by name, for handlers that send work to other processes."""
+    return contract(request, operands, out)
 
 
 def _compute(request: Request, arrays: list[Any], out: Any, space: Space) -> Any:
@@ -56,7 +76,11 @@ def _compute(request: Request, arrays: list[Any], out: Any, space: Space) -> Any
         spans = [_span(x, space) for x in arrays]
         if any(start < high and low < end for low, high in spans):
             return _through_spare(request, arrays, out, space)
-    return call(arrays, out)
+    result = call(arrays, out)
+    if _REPEATS and space is HOST and isinstance(call, KernelCall) and call.executable.program.fused:
+        program = call.executable.program
+        _REPEATS.remember(request, arrays, out, result, program.fused, program, call.reads_out)
+    return result
 
 
 @lru_cache(maxsize=_CACHED_CALLS)
@@ -103,7 +127,12 @@ def _view(request: Request, array: Any, space: Space) -> Any:
     if found is None:
         return None
     targets, shape, strides = found
-    return host.diagonal_view(array, targets) if space is HOST else space.view(array, shape, strides)
+    if space is not HOST:
+        return space.view(array, shape, strides)
+    view = host.diagonal_view(array, targets)
+    if _REPEATS and array.dtype in CODES:
+        _REPEATS.remember(request, [array], None, view)
+    return view
 
 
 @lru_cache(maxsize=_CACHED_CALLS)
@@ -127,12 +156,8 @@ def _view_of(request: Request, operand: Signature) -> tuple[tuple[int, ...], ...
 
 def _hashable(request: Request) -> Request:
     """Return the request in a form that can key a cache: with tuples for the lists of a path."""
-    try:
-        hash(request.options)
-    except TypeError:
-        options = checked(Options(*request.options))
-        return request._replace(options=options._replace(optimize=_frozen(options.optimize)))
-    return request
+    options = checked(Options(*request.options))
+    return request._replace(options=options._replace(optimize=_frozen(options.optimize)))
 
 
 def _frozen(value: Any, depth: int = 2) -> Any:
@@ -150,3 +175,5 @@ def _frozen(value: Any, depth: int = 2) -> Any:
 def clear_caches() -> None:
     _prepared.cache_clear()
     _view_of.cache_clear()
+    if _REPEATS:
+        _REPEATS.clear()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dotgen.backends.cpu.backend import CPU
-from dotgen.backends.cpu.memory import Array, address_of
+from dotgen.backends.cpu.memory import Array, address_of, empty
 from dotgen.backends.interface import Backend
 from dotgen.core.dtypes import DType
 from dotgen.core.memory import out_of_memory
@@ -31,9 +31,8 @@ class HostSpace:
 
     def empty(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType) -> Any:
         try:
-            # With strides and no buffer, NumPy allocates, and the array owns its data.
-            return np.ndarray(shape, dtype, strides=None if 0 in shape else strides)
-        except (MemoryError, ValueError):
+            return empty(shape, strides, dtype)
+        except (MemoryError, ValueError, OverflowError):
             raise out_of_memory("the result", prod(shape) * dtype.itemsize) from None
 
     def view(self, array: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
@@ -73,6 +72,6 @@ def diagonal_view(array: Array, targets: Sequence[int]) -> Array:
             view = view.diagonal(0, first, second)
             axes = [*axes[:first], *axes[first + 1 : second], *axes[second + 1 :], target]
     view = view.transpose(sorted(range(len(axes)), key=axes.__getitem__))
-    if array.flags.writeable and not view.flags.writeable:
+    if view.ndim < array.ndim and array.flags.writeable:
         view.flags.writeable = True
     return view

@@ -4,6 +4,7 @@
 
 #include "arguments.h"
 #include "binding.h"
+#include "calls/calls.h"
 #include "machine.h"
 
 namespace dotgen {
@@ -73,7 +74,8 @@ bool fill(PyObject* module) {
   return step_type && PyModule_AddType(module, step_type) == 0 &&
          PyModule_AddStringConstant(module, "ISA", machine().isa) == 0 &&
          PyModule_AddIntConstant(module, "VECTOR_BYTES", machine().products->vector_bytes) == 0 &&
-         PyModule_AddIntConstant(module, "THREADS", machine().threads) == 0;
+         PyModule_AddIntConstant(module, "THREADS", machine().threads) == 0 &&
+         PyModule_AddIntConstant(module, "L2_BYTES", machine().l2_bytes) == 0 && add_calls(module);
 }
 
 }  // namespace

@@ -1,11 +1,12 @@
 """The CPU backend: which route takes a step."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from dotgen.backends.cpu import blas, fallback, memory
-from dotgen.backends.interface import Launch, Memory, Route
+from dotgen.backends.interface import Fused, Launch, Memory, Route
 from dotgen.core.dtypes import DType
 from dotgen.core.memory import free_host_bytes
 from dotgen.core.rates import Cache, Rates
@@ -22,7 +23,7 @@ else:
 class CpuBackend:
     name = "cpu"
     route_names: tuple[str, ...] = ("numpy", "blas", "packed", "small", "stream")
-    cache = Cache(2**19)
+    cache = native.CACHE if HAS_EXTENSION else Cache(2**20)
 
     def select(self, work: Work, forced: str | None = None, tune: bool = False) -> Route:
         is_native = HAS_EXTENSION and forced != "numpy"
@@ -43,8 +44,8 @@ class CpuBackend:
             return native.bind(route.work, route.name)
         return fallback.bind(route.work)
 
-    def fuse(self, stages: Any, addresses: Any) -> None:
-        return None
+    def fuse(self, stages: Sequence[Any], addresses: Sequence[int]) -> Fused | None:
+        return native.fuse(stages, addresses) if HAS_EXTENSION else None
 
     def allocate(self, nbytes: int) -> Memory:
         return memory.allocate(nbytes)

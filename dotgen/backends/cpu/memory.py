@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dotgen.backends.interface import Memory
-from dotgen.core.dtypes import DType
+from dotgen.core.dtypes import UINT8, DType
 from dotgen.core.memory import out_of_memory
 
 Array: TypeAlias = np.ndarray[Any, Any]
@@ -21,8 +21,18 @@ class _Exposed:
         self.__array_interface__ = interface
 
 
-def address_of(array: Array) -> int:
-    return int(array.__array_interface__["data"][0])
+try:
+    # These are quicker, and large arrays reuse the memory of freed ones.
+    from dotgen._native import address_of as address_of
+    from dotgen._native import empty as empty
+except ImportError:
+
+    def address_of(array: Array, /) -> int:
+        return int(array.__array_interface__["data"][0])
+
+    def empty(shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType, /) -> Array:
+        """With strides and no buffer, NumPy allocates, and the array owns its data."""
+        return np.ndarray(shape, dtype, strides=None if 0 in shape else strides)
 
 
 def array_at(address: int, extents: Sequence[int], strides: Sequence[int], dtype: DType) -> Array:
@@ -39,8 +49,8 @@ def array_at(address: int, extents: Sequence[int], strides: Sequence[int], dtype
 
 def allocate(nbytes: int) -> Memory:
     try:
-        block = np.empty(nbytes + _ALIGNMENT, np.uint8)
-    except (MemoryError, ValueError):
+        block = empty((nbytes + _ALIGNMENT,), (1,), UINT8)
+    except (MemoryError, ValueError, OverflowError):
         raise out_of_memory("an intermediate", nbytes) from None
     address = address_of(block)
     return Memory(address + -address % _ALIGNMENT, block)

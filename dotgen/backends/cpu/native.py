@@ -1,11 +1,13 @@
 """The routes of the compiled extension, which together take every contraction."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from dotgen import _native
-from dotgen.backends.interface import Launch, Route
+from dotgen.backends.interface import Fused, Launch, Route
 from dotgen.core import activations, dtypes
 from dotgen.core.epilogue import PLAIN
+from dotgen.core.rates import Cache
 from dotgen.lowering.contraction import Contraction
 
 # A route's position is its code in the extension.
@@ -13,6 +15,9 @@ ROUTES = ("stream", "small", "packed")
 _ROUTE_CODES: dict[str | None, int] = {name: code for code, name in enumerate(ROUTES)}
 _DTYPE_CODES: dict[dtypes.DType | None, int] = {None: -1}
 _DTYPE_CODES.update(dtypes.CODES.items())
+
+# The other half of L2 is for the operands that stream through it.
+CACHE = Cache(_native.L2_BYTES // 2, _native.THREADS, chains_products=True)
 
 
 def select(work: Contraction, forced: str | None) -> Route:
@@ -22,6 +27,11 @@ def select(work: Contraction, forced: str | None) -> Route:
 
 def bind(work: Contraction, name: str) -> Launch:
     return _native.Step(encode(work), _ROUTE_CODES[name])
+
+
+def fuse(stages: Sequence[Any], addresses: Sequence[int]) -> Fused | None:
+    launches = {type(launch) for stage in stages for step in stage.steps for launch in step[:2]}
+    return _native.Program(stages, addresses) if launches <= {_native.Step} else None
 
 
 def encode(work: Contraction) -> tuple[Any, ...]:
