@@ -1,0 +1,131 @@
+"""The CUDA backend. It reaches the GPU only through a `Device`, so importing it imports no CuPy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from dotgen.backends.cuda import roofline
+from dotgen.backends.cuda.device import H100, Device, Properties
+from dotgen.backends.cuda.launching import bind_route
+from dotgen.backends.cuda.loading import Loader
+from dotgen.backends.cuda.recipes import Candidate, Recipe, Setting
+from dotgen.backends.cuda.selection import ROUTE_NAMES, choose
+from dotgen.backends.cuda.store import Store, default_folder
+from dotgen.backends.cuda.tuning import tuned
+from dotgen.backends.interface import Backend, Launch, Memory, Route
+from dotgen.core import dtypes
+from dotgen.core.dtypes import DType
+from dotgen.core.errors import DeviceError
+from dotgen.core.rates import Cache, Rates
+from dotgen.lowering.contraction import Work
+
+__all__ = ["ROUTE_NAMES", "CudaBackend", "PlanningBackend", "planning_backend"]
+
+# What a good kernel reaches of the peak, for the planner's estimates.
+_SHARE_OF_PEAK = 0.7
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """A route's config. The recipe holds only for a device with these properties."""
+
+    properties: Properties
+    recipe: Recipe
+
+
+class PlanningBackend:
+    """Chooses routes for a GPU that is not there."""
+
+    name = "cuda"
+    route_names: tuple[str, ...] = ROUTE_NAMES
+
+    def __init__(self, properties: Properties) -> None:
+        self.properties = properties
+        self.cache = Cache(properties.l2_bytes // 2)
+
+    def select(self, work: Work, forced: str | None = None, tune: bool = False) -> Route:
+        return self._route(work, choose(work, Setting(self.properties), forced))
+
+    def _route(self, work: Work, candidate: Candidate) -> Route:
+        recipe = candidate.recipe()
+        choice = Choice(self.properties, recipe)
+        return Route(candidate.name, work, candidate.seconds, sum(recipe.scratch), choice)
+
+    def rates(self, dtype: DType) -> Rates:
+        properties = self.properties
+        rate = roofline.plain_rate(properties, dtypes.accumulator_for(dtype))
+        tensor = dtype.itemsize == 1 or dtype in (*dtypes.HALVES, dtypes.FLOAT64, dtypes.COMPLEX128)
+        if tensor and properties.architecture >= 80:
+            rate = roofline.tensor_rate(properties, dtype)
+        peak = rate * properties.processors * properties.clock
+        return Rates(_SHARE_OF_PEAK * peak, properties.bandwidth, 2 * roofline.LAUNCH_SECONDS)
+
+    def fuse(self, stages: Sequence[Any], addresses: Sequence[int]) -> None:
+        return None
+
+    def free_bytes(self) -> int:
+        return self.properties.memory_bytes
+
+    def bind(self, route: Route) -> Launch:
+        raise self._absent()
+
+    def allocate(self, nbytes: int) -> Memory:
+        raise self._absent()
+
+    def upload(self, array: np.ndarray[Any, Any]) -> Memory:
+        raise self._absent()
+
+    def _absent(self) -> DeviceError:
+        return DeviceError(f"this plan was made for an {self.properties.name}, with no GPU to run it on")
+
+
+class CudaBackend(PlanningBackend):
+    def __init__(self, device: Device, store: Store | None = None) -> None:
+        super().__init__(device.properties)
+        self.device = device
+        self._store = store or Store(default_folder())
+        self._loader = Loader(device, self._store)
+
+    def select(self, work: Work, forced: str | None = None, tune: bool = False) -> Route:
+        if not tune:
+            return super().select(work, forced)
+        with self.device.activate():
+            return self._route(work, tuned(self.device, self._loader, self._store, work, forced))
+
+    def free_bytes(self) -> int:
+        with self.device.activate():
+            return self.device.free_bytes()
+
+    def bind(self, route: Route) -> Launch:
+        choice = route.config
+        recipe = (
+            choice.recipe if isinstance(choice, Choice) and choice.properties == self.properties else None
+        )
+        return bind_route(self.device, self._loader, route, recipe)
+
+    def allocate(self, nbytes: int) -> Memory:
+        return self.device.allocate(nbytes)
+
+    def upload(self, array: np.ndarray[Any, Any]) -> Memory:
+        return self.device.upload(array.reshape(-1).view(np.uint8).data)
+
+
+@cache
+def backend_for(index: int) -> CudaBackend:
+    """Return the backend of one of the machine's GPUs."""
+    from dotgen.backends.cuda.cupy_device import CupyDevice
+
+    return CudaBackend(CupyDevice(index))
+
+
+def planning_backend() -> Backend:
+    """Return the backend of the current GPU or, if there is none, one that plans for an H100."""
+    from dotgen.backends.cuda.cupy_device import require
+
+    try:
+        return backend_for(require().cuda.get_device_id())
+    except DeviceError:
+        return PlanningBackend(H100)

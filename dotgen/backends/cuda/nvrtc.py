@@ -1,0 +1,58 @@
+"""Compile a kernel with NVRTC, which needs no driver and no GPU.
+
+CuPy's own compiler front end is passed over: it flushes subnormals to zero, and its cache ignores headers.
+"""
+
+from typing import Any, NamedTuple
+
+from dotgen.backends.cuda.device import Source, UnusableError
+
+_OPTIONS = ("--std=c++17", "--device-as-default-execution-space")
+
+
+class Compiled(NamedTuple):
+    binary: bytes
+    log: str
+
+
+def _library() -> Any:
+    from cupy_backends.cuda.libs import nvrtc
+
+    return nvrtc
+
+
+def _target(architecture: int) -> str:
+    """A GPU newer than this NVRTC gets PTX, which its driver compiles."""
+    known = _library().getSupportedArchs()
+    if architecture in known:
+        return f"sm_{architecture}"
+    return f"compute_{max([n for n in known if n < architecture], default=architecture)}"
+
+
+def toolchain(architecture: int) -> str:
+    try:
+        return f"NVRTC {_library().getVersion()} {_target(architecture)} {_OPTIONS}"
+    except (RuntimeError, ImportError, OSError) as error:
+        raise UnusableError(
+            f"cannot be compiled without NVRTC (pip install nvidia-cuda-nvrtc): {error}"
+        ) from None
+
+
+def compile_source(source: Source, architecture: int, *options: str) -> Compiled:
+    nvrtc = _library()
+    target = _target(architecture)
+    # CuPy keeps only pointers into these lists' bytes.
+    texts = [text.encode() for text in source.headers.values()]
+    names = [name.encode() for name in source.headers]
+    program = nvrtc.createProgram(source.text, f"{source.name}.cu", texts, names)
+    try:
+        nvrtc.compileProgram(program, [*_OPTIONS, f"--gpu-architecture={target}", *options])
+        binary = nvrtc.getCUBIN(program) if target.startswith("sm_") else nvrtc.getPTX(program)
+        # CuPy drops the last byte of either, which is a zero.
+        return Compiled(binary + b"\0", nvrtc.getProgramLog(program))
+    except nvrtc.NVRTCError as error:
+        raise UnusableError(
+            f"does not compile for {target}: {nvrtc.getProgramLog(program) or error}"
+        ) from None
+    finally:
+        nvrtc.destroyProgram(program)

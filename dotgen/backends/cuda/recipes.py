@@ -1,0 +1,100 @@
+"""What a route decides: the launches that run a step, and the scratch memory between them."""
+
+from collections.abc import Callable, Sequence
+from typing import ClassVar, NamedTuple, Protocol
+
+from dotgen.backends.cuda.device import Gemm, Properties
+from dotgen.backends.cuda.loops import VECTOR_BYTES, Loops
+from dotgen.lowering.contraction import Contraction, Work
+
+# After lhs, rhs, addend and out: the address 0, and then each piece of scratch memory.
+NOTHING = 4
+SCRATCH = 5
+ALIGNED = (VECTOR_BYTES,) * 4
+
+
+class Setting(NamedTuple):
+    """All that a choice depends on, beside the step."""
+
+    properties: Properties
+    alignment: tuple[int, ...] = ALIGNED  # of each array's address, in bytes, up to a vector's
+
+    def widest(self, array: int, itemsize: int) -> int:
+        """Return the most elements that a vector at the array's address can hold."""
+        return max(1, self.alignment[array] // itemsize)
+
+
+class Grid(NamedTuple):
+    """The run-time side of a launch. Each kernel's header says what its groups and values are."""
+
+    blocks: int
+    shared_bytes: int
+    groups: tuple[Loops, ...]
+    values: tuple[int, ...] = ()
+    more_shared_bytes: int = 0  # if indices take 64 bits
+    reach: int = 0  # elements that the kernel adds to the result's offsets, beyond the groups' strides
+
+
+class Kernel(Protocol):
+    """The compile-time side: a frozen dataclass whose fields become the members of `Config`."""
+
+    family: ClassVar[str]
+
+    @property
+    def threads(self) -> int: ...
+
+    @property
+    def resident(self) -> int:
+        """The blocks that must fit on a processor, which limits the registers."""
+
+    def probe(self, work: Work) -> "Call":
+        """Return a small ragged problem, with the work's types and epilogue, that this kernel runs."""
+
+
+class Call(NamedTuple):
+    kernel: Kernel
+    work: Work
+    grid: Grid
+
+
+class LibraryCall(NamedTuple):
+    gemm: Gemm
+    work: Contraction
+
+
+class Stage(NamedTuple):
+    call: Call | LibraryCall
+    arrays: tuple[int, ...] = (0, 1, 2, 3)  # which addresses it takes as lhs, rhs, addend and out
+
+
+class Recipe(NamedTuple):
+    stages: tuple[Stage, ...]
+    scratch: tuple[int, ...] = ()  # the bytes of each piece
+
+
+class Candidate(NamedTuple):
+    """A route's offer. Most are only compared, so the recipe is made on demand."""
+
+    name: str
+    seconds: float
+    recipe: Callable[[], Recipe]
+
+
+def single(call: Call | LibraryCall) -> Recipe:
+    return Recipe((Stage(call),))
+
+
+def chain(parts: Sequence[tuple[Recipe, tuple[int, ...]]], scratch: Sequence[int] = ()) -> Recipe:
+    """Return recipes in a row, each with the arrays that it takes among the whole's."""
+    stages: list[Stage] = []
+    sizes = list(scratch)
+    for recipe, arrays in parts:
+        own = range(SCRATCH + len(sizes), SCRATCH + len(sizes) + len(recipe.scratch))
+        places = (*arrays, NOTHING, *own)
+        stages += [Stage(call, tuple([places[n] for n in taken])) for call, taken in recipe.stages]
+        sizes += recipe.scratch
+    return Recipe(tuple(stages), tuple(sizes))
+
+
+def fastest(candidates: Sequence[Candidate]) -> Candidate:
+    return min(candidates, key=lambda candidate: candidate.seconds)

@@ -1,0 +1,229 @@
+"""Sums, dots and matrix-vector products, and the second pass of any sum that is split between blocks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+from dotgen.backends.cuda import roofline
+from dotgen.backends.cuda.loops import (
+    ADDEND,
+    LHS,
+    OUT,
+    RHS,
+    VECTOR_BYTES,
+    Loop,
+    Loops,
+    ceil_div,
+    ceil_power_of_two,
+    count,
+    footprint,
+    interleaved,
+    itemsizes_of,
+    kept_loops,
+    leading,
+    least_pace,
+    ordered,
+    round_up,
+    scaled,
+    summed_loops,
+    vector_width,
+)
+from dotgen.backends.cuda.recipes import (
+    NOTHING,
+    SCRATCH,
+    Call,
+    Candidate,
+    Grid,
+    Setting,
+    chain,
+    fastest,
+    single,
+)
+from dotgen.backends.cuda.routes.rewrites import through_scratch, with_alignment
+from dotgen.backends.cuda.routes.stream import BROADCAST, CONTIGUOUS, GATHERED, access_of
+from dotgen.backends.cuda.trial import laid_out, with_loops
+from dotgen.lowering.contraction import Contraction, Work
+
+_THREADS = 256
+_LOADS = 4  # kReductionLoads
+# Enough blocks for each processor that the last ones leave little of the GPU idle.
+_BLOCKS_PER_PROCESSOR = 16
+_LEAST_ROUNDS = 2
+
+
+class Walk(NamedTuple):
+    """The loops in the order and the units of the kernel."""
+
+    kept: Loops
+    summed: Loops
+    along: Loop  # the loop that vectors run along, in elements
+    lanes: int  # the threads of a block that count along that loop's group
+
+
+@dataclass(frozen=True)
+class Reduction:
+    family: ClassVar[str] = "reduction"
+    along_k: bool
+    width: int
+    out_width: int
+    lhs_access: int
+    rhs_access: int
+    threads: int = _THREADS
+    resident: int = 2
+
+    def k_threads(self, walk: Walk) -> int:
+        return walk.lanes if self.along_k else self.threads // walk.lanes
+
+    def call(self, work: Work, walk: Walk, length: int, split_stride: int = 0) -> Call:
+        """Each split takes `length` steps of the summed loops."""
+        rows = self.threads // self.k_threads(walk)
+        blocks = (
+            Loop(ceil_div(count(walk.kept), rows), (rows, 0, 0, 0)),
+            Loop(ceil_div(count(walk.summed), length), (0, length, 0, split_stride)),
+        )
+        sum_bytes = max(4, work.accumulator.itemsize) if isinstance(work, Contraction) else 0
+        shared_bytes = self.threads * sum_bytes * (1 if self.along_k else self.width)
+        values = (*walk.along.strides, walk.lanes.bit_length() - 1, length)
+        return Call(self, work, Grid(count(blocks), shared_bytes, (walk.kept, walk.summed, blocks), values))
+
+    def probe(self, work: Work) -> Call:
+        orders = {GATHERED: "-xmk", CONTIGUOUS: "xkm", BROADCAST: "km"}
+        rhs = orders[self.rhs_access] if itemsizes_of(work)[RHS] else ""
+        out = "m" if self.along_k else "xm"
+        extents = {"x": 13 * self.width, "m": 5, "k": 75}
+        x, m, k = laid_out(extents, [orders[self.lhs_access], rhs, out, out]).values()
+        vectors = scaled(x, self.width)
+        if self.along_k:
+            return self.call(with_loops(work, [m], [x, k]), Walk((m,), (vectors, k), x, 64), 13 * 75)
+        return self.call(with_loops(work, [x, m], [k]), Walk((vectors, m), (k,), x, 16), 75)
+
+
+def candidates(work: Contraction, setting: Setting) -> list[Candidate]:
+    if not work.k:
+        return []
+    kernel, walk = _arranged(work, setting)
+    steps = count(walk.summed)
+    found = [
+        Candidate(
+            "reduction",
+            _seconds(work, kernel, walk, 1, setting),
+            lambda: single(kernel.call(work, walk, steps)),
+        )
+    ]
+    round_steps = _LOADS * kernel.k_threads(walk)
+    blocks = ceil_div(count(walk.kept) * kernel.k_threads(walk), kernel.threads)
+    wanted = _BLOCKS_PER_PROCESSOR * setting.properties.processors // blocks
+    length = max(_LEAST_ROUNDS * round_steps, round_up(ceil_div(steps, max(1, wanted)), round_steps))
+    splits = ceil_div(steps, length)
+    if splits > 1:
+
+        def first_pass(
+            partial: Contraction, setting: Setting, stride: int
+        ) -> tuple[float, Callable[[], Call]]:
+            kernel, walk = _arranged(partial, setting)
+            return _seconds(partial, kernel, walk, splits, setting), lambda: kernel.call(
+                partial, walk, length, stride
+            )
+
+        found.append(in_two_passes("reduction", work, setting, splits, first_pass))
+    return found
+
+
+def in_two_passes(
+    name: str,
+    work: Contraction,
+    setting: Setting,
+    splits: int,
+    first_pass: Callable[[Contraction, Setting, int], tuple[float, Callable[[], Call]]],
+) -> Candidate:
+    """Return a sum whose splits go to scratch memory, `stride` elements apart, and are then added up.
+
+    `first_pass` takes the step that writes one split, its setting and the stride.
+    """
+    partial, final, stride = through_scratch(work, splits)
+    seconds, call = first_pass(partial, with_alignment(setting, OUT), stride)
+    second = fastest(candidates(final, with_alignment(setting, LHS, RHS)))
+    return Candidate(
+        name,
+        seconds + second.seconds,
+        lambda: chain(
+            [
+                (single(call()), (LHS, RHS, NOTHING, SCRATCH)),
+                (second.recipe(), (SCRATCH, NOTHING, ADDEND, OUT)),
+            ],
+            [splits * stride * work.accumulator.itemsize],
+        ),
+    )
+
+
+def _arranged(work: Contraction, setting: Setting) -> tuple[Reduction, Walk]:
+    """Return the kernel and its walk. The summed loops do not depend on the result's layout."""
+    sizes = itemsizes_of(work)
+    kept, summed = kept_loops(work), summed_loops(work)
+    nbytes = [footprint(kept + summed, array) * sizes[array] for array in (LHS, RHS)]
+    main, other = (LHS, RHS) if nbytes[LHS] >= nbytes[RHS] else (RHS, LHS)
+    along_k = least_pace(summed, main) <= least_pace(kept, main)
+    summed = ordered(summed, main)
+    if not along_k:
+        kept = ordered(kept, main)
+    along, *rest = summed if along_k else kept
+    others = (*rest, *(kept if along_k else summed))
+    # Across the result a thread has a sum and a total for each element of its vector.
+    limit = min(
+        VECTOR_BYTES // max(sizes[:ADDEND]), 16 if along_k else 32 // max(4, work.accumulator.itemsize)
+    )
+    widest = [min(limit, setting.widest(array, size or 1)) for array, size in enumerate(sizes)]
+    width = vector_width([along], others, main, widest[main])
+    accesses = [access_of(along, others, array, width, widest[array]) for array in (LHS, RHS)]
+    out_width = 1 if along_k else vector_width([along], rest, OUT, min(width, widest[OUT]))
+    kernel = Reduction(along_k, width, out_width, *accesses)
+
+    vectors = (scaled(along, width), *rest)
+    line = max(1, 64 // (width * sizes[main]))  # the lanes that fill two sectors
+    enough = 4 * setting.properties.processors * _THREADS
+    if not along_k:
+        lanes = min(_THREADS, ceil_power_of_two(count(vectors)))
+        while (
+            lanes > 2 * line
+            and count(vectors) * _THREADS // lanes < enough
+            and count(summed) > _LOADS * _THREADS // lanes
+        ):
+            lanes //= 2
+        return kernel, Walk(vectors, summed, along, lanes)
+    crossed = 4 * nbytes[other] > nbytes[main] and least_pace(rest, other) < abs(along.strides[other])
+    if crossed:
+        # Both operands are large and run along different modes, so a block takes a patch of the two.
+        lanes = max(roofline.SECTOR_BYTES // (width * sizes[main]), 32 * sizes[other] // 64)
+        vectors = interleaved(vectors, (main, lanes), (other, _THREADS // lanes))
+    steps = count(vectors)
+    lanes = min(32, max(ceil_power_of_two(ceil_div(steps, _LOADS)), min(line, ceil_power_of_two(steps))))
+    while lanes < _THREADS and _LOADS * lanes < steps and (crossed or count(kept) * lanes < enough):
+        lanes *= 2
+    return kernel, Walk(kept, vectors, along, lanes)
+
+
+def _seconds(work: Contraction, kernel: Reduction, walk: Walk, splits: int, setting: Setting) -> float:
+    properties, sizes = setting.properties, itemsizes_of(work)
+    k_threads = kernel.k_threads(walk)
+    rows = kernel.threads // k_threads
+    vector = Loop(kernel.width, walk.along.strides)
+    loops = (vector, *walk.kept, *walk.summed)
+    box = (vector, *leading(walk.kept, rows), *leading(walk.summed, _LOADS * k_threads))
+    operands = [array for array in (LHS, RHS) if sizes[array]]
+    traffic = [roofline.traffic(box, OUT, sizes[OUT], footprint(loops, OUT) * splits)]
+    for array in operands:
+        # What the threads of one block share comes from L1.
+        repeats = count(loops) / footprint(loops, array) / (count(box) / footprint(box, array))
+        traffic.append(roofline.traffic(box, array, sizes[array], footprint(loops, array), repeats))
+    blocks = ceil_div(count(walk.kept), rows) * splits
+    rounds = ceil_div(count(walk.summed), splits * _LOADS * k_threads)
+    multiply = roofline.INSTRUCTIONS / roofline.plain_rate(properties, work.accumulator)
+    gathers = [kernel.lhs_access, kernel.rhs_access][: len(operands)].count(GATHERED)
+    load = 8 + 8 * len(walk.summed) + kernel.width * (multiply + 8 * gathers + (sizes[LHS] < 4))
+    instructions = blocks * kernel.threads * (120 + rounds * _LOADS * load)
+    waves = max(1, blocks / (4 * properties.processors))
+    return roofline.overlapped(
+        roofline.memory_seconds(properties, traffic),
+        roofline.cycles_to_seconds(properties, instructions / roofline.INSTRUCTIONS),
+        waves * (rounds + 1) * roofline.LATENCY_SECONDS,
+    )

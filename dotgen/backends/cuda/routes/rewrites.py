@@ -1,0 +1,89 @@
+"""Steps that compute the same as a given one, in a form that suits a route."""
+
+from collections.abc import Iterable
+
+from dotgen.backends.cuda.loops import VECTOR_BYTES, round_up
+from dotgen.backends.cuda.recipes import Setting
+from dotgen.core import dtypes
+from dotgen.core.epilogue import PLAIN
+from dotgen.lowering.contraction import Contraction, Mode, merged
+
+_RAW = {dtype.itemsize: dtype for dtype in (dtypes.UINT8, dtypes.UINT16, dtypes.UINT32, dtypes.UINT64)}
+
+
+def with_alignment(setting: Setting, *arrays: int) -> Setting:
+    """Return the setting of a stage that has scratch memory, or nothing, in these arrays' places."""
+    alignment = [VECTOR_BYTES if n in arrays else own for n, own in enumerate(setting.alignment)]
+    return setting._replace(alignment=tuple(alignment))
+
+
+def swapped(work: Contraction, setting: Setting) -> tuple[Contraction, Setting]:
+    """Return the product with lhs and rhs, and so m and n, in each other's places."""
+
+    def turned(modes: Iterable[Mode]) -> tuple[Mode, ...]:
+        return tuple([Mode(extent, rhs, lhs, out, addend) for extent, lhs, rhs, out, addend in modes])
+
+    assert work.rhs_dtype is not None
+    lhs, rhs, *rest = setting.alignment
+    other = work._replace(
+        batch=turned(work.batch),
+        m=turned(work.n),
+        n=turned(work.m),
+        k=turned(work.k),
+        lhs_dtype=work.rhs_dtype,
+        rhs_dtype=work.lhs_dtype,
+        conjugate_lhs=work.conjugate_rhs,
+        conjugate_rhs=work.conjugate_lhs,
+    )
+    return other, setting._replace(alignment=(rhs, lhs, *rest))
+
+
+def as_raw_copy(work: Contraction) -> Contraction:
+    """Return a plain permutation as one of unsigned integers, so that dtypes of one size share a kernel."""
+    raw = _RAW.get(work.out_dtype.itemsize)
+    moves_only = not (work.k or work.rhs_dtype or work.addend_dtype or work.conjugate_lhs)
+    if raw is None or not moves_only or work.epilogue != PLAIN or work.lhs_dtype != work.out_dtype:
+        return work
+    return (
+        work
+        if work.out_dtype == dtypes.BOOL
+        else work._replace(lhs_dtype=raw, accumulator=raw, out_dtype=raw)
+    )
+
+
+def finishing(work: Contraction, modes: Iterable[Mode], k: tuple[Mode, ...] = ()) -> Contraction:
+    """Return the step that takes the work's sums from scratch memory, as its lhs, through the epilogue."""
+    in_order = merged(sorted(modes, key=lambda mode: abs(mode.out)))
+    return Contraction(
+        (),
+        in_order,
+        (),
+        k,
+        work.accumulator,
+        None,
+        work.accumulator,
+        work.out_dtype,
+        work.addend_dtype,
+        work.epilogue,
+    )
+
+
+def without_epilogue(work: Contraction) -> Contraction:
+    return work._replace(out_dtype=work.accumulator, addend_dtype=None, epilogue=PLAIN)
+
+
+def through_scratch(work: Contraction, splits: int) -> tuple[Contraction, Contraction, int]:
+    """Return the step that writes a split's sums densely, the one that adds them up, and their distance."""
+    dense: dict[Mode, int] = {}
+    step = 1
+    for mode in sorted(work.batch + work.m + work.n, key=lambda mode: abs(mode.out)):
+        dense[mode] = step
+        step *= mode.extent
+    stride = round_up(step, VECTOR_BYTES)
+    batch, m, n = (
+        tuple([mode._replace(out=dense[mode], addend=0) for mode in group])
+        for group in (work.batch, work.m, work.n)
+    )
+    kept = [mode._replace(lhs=own, rhs=0) for mode, own in dense.items()]
+    final = finishing(work, kept, (Mode(splits, stride, 0, 0),))
+    return without_epilogue(work)._replace(batch=batch, m=m, n=n), final, stride

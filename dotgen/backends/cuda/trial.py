@@ -1,0 +1,154 @@
+"""Run a step on made-up data, and compare the device's result with NumPy's."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dotgen.backends.cpu import fallback
+from dotgen.backends.cuda.device import Device
+from dotgen.backends.cuda.loops import (
+    ARRAYS,
+    OUT,
+    Loop,
+    Loops,
+    count,
+    dtypes_of,
+    kept_loops,
+    modes_of,
+    round_up,
+    summed_loops,
+)
+from dotgen.backends.interface import Launch
+from dotgen.core import dtypes
+from dotgen.core.dtypes import DType
+from dotgen.core.strides import reach
+from dotgen.lowering.contraction import Contraction, Map, Work
+
+Array: TypeAlias = np.ndarray[Any, Any]
+
+# Of a larger step only a lattice of results is compared, which takes about this many terms.
+_MOST_TERMS = 2**25
+# The data repeat with a prime period, so that no wrong stride is likely to find the same values.
+_PERIOD = 1_000_003
+_UNWRITTEN = 0x55
+_TOLERANCES = {dtypes.FLOAT16: 2e-3, dtypes.BFLOAT16: 2e-2}
+
+
+def with_loops(work: Work, kept: Sequence[Loop], summed: Sequence[Loop] = ()) -> Work:
+    """Return the work with other loops, for a kernel that does not tell batch, m and n apart."""
+    if isinstance(work, Contraction):
+        return work._replace(batch=modes_of(kept), m=(), n=(), k=modes_of(summed))
+    arrays = (*range(len(work.dtypes) - 1), OUT)
+    strides = tuple(tuple(loop.strides[array] for loop in kept) for array in arrays)
+    return work._replace(extents=tuple(loop.extent for loop in kept), strides=strides)
+
+
+def laid_out(extents: dict[str, int], orders: Sequence[str]) -> dict[str, Loop]:
+    """Return a loop for each label, given each array's labels, fastest first.
+
+    An array's lines are padded to a whole number of vectors. A "-" first makes its fastest stride 2.
+    """
+    strides = {label: [0] * len(orders) for label in extents}
+    for array, order in enumerate(orders):
+        step = 2 if order.startswith("-") else 1
+        for label in order.lstrip("-"):
+            strides[label][array] = step
+            step = round_up(step * extents[label], 16)
+    return {label: Loop(extent, tuple(strides[label])) for label, extent in extents.items()}
+
+
+class Trial:
+    """The data are small whole numbers, so every route's sum is exact, in any order and precision."""
+
+    def __init__(self, device: Device, work: Work) -> None:
+        self._device = device
+        self._work = work
+        self._kept, self._summed = kept_loops(work), summed_loops(work)
+        random = np.random.default_rng(0)
+        self._buffers: dict[int, Array] = {}
+        self._firsts = [0] * len(ARRAYS)  # the byte of each array's first element, aligned as a whole is
+        loops = self._kept + self._summed
+        for array, dtype in enumerate(dtypes_of(work)):
+            if dtype is not None:
+                low, high = reach([loop.extent for loop in loops], [loop.strides[array] for loop in loops])
+                first = round_up(-low, 16)
+                self._firsts[array] = first * dtype.itemsize
+                self._buffers[array] = _values(random, dtype, first + high + 1, count(self._summed))
+        self._buffers[OUT].view(np.uint8)[:] = _UNWRITTEN
+        self._memories = {array: self._upload(array) for array in self._buffers}
+        self._expected = self._reference()
+
+    def run(self, launch: Launch) -> None:
+        memories = self._memories
+        launch(*[memories[n].address + self._firsts[n] if n in memories else 0 for n in ARRAYS])
+
+    def agrees(self, launch: Launch) -> bool:
+        self._memories[OUT] = self._upload(OUT)
+        self.run(launch)
+        buffer = self._buffers[OUT]
+        data = self._device.download(self._memories[OUT].address, buffer.nbytes)
+        result = self._view(np.frombuffer(data, buffer.dtype), OUT, self._sampled())
+        if result.dtype.kind in "biu":
+            return bool(np.array_equal(result, self._expected))
+        tolerance = _TOLERANCES.get(result.dtype, 1e-5)
+        got, expected = result.astype(np.complex128), self._expected.astype(np.complex128)
+        with np.errstate(all="ignore"):
+            scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+            return bool(np.allclose(got, expected, tolerance, 1e-6 * scale, equal_nan=True))
+
+    def _upload(self, array: int) -> Any:
+        return self._device.upload(self._buffers[array].view(np.uint8).data)
+
+    def _sampled(self) -> Loops:
+        """Return the kept loops, with longer steps that still come near each one's end."""
+        loops = list(self._kept)
+        while count(loops) * count(self._summed) > _MOST_TERMS and count(loops) > 1:
+            n = max(range(len(loops)), key=lambda n: loops[n].extent)
+            extent, strides = self._kept[n][:2]
+            fewer = loops[n].extent // 2
+            step = (extent - 1) // max(1, fewer - 1)
+            loops[n] = Loop(fewer, tuple(stride * step for stride in strides))
+        return tuple(loops)
+
+    def _view(self, buffer: Array, array: int, loops: Loops) -> Array:
+        shape = [loop.extent for loop in loops]
+        strides = [loop.strides[array] * buffer.itemsize for loop in loops]
+        return np.ndarray(shape, buffer.dtype, buffer, self._firsts[array], strides)
+
+    def _reference(self) -> Array:
+        """The CPU's own fallback runs the step on the sampled results."""
+        sampled = self._sampled()
+        result = self._buffers[OUT].copy()
+        buffers = self._buffers | {OUT: result}
+        addresses = [buffers[n].ctypes.data + self._firsts[n] if n in buffers else 0 for n in ARRAYS]
+        work = _regrouped(self._work, sampled, self._summed)
+        if isinstance(work, Map):
+            addresses = [address for address in addresses if address]
+        fallback.bind(work)(*addresses)
+        return self._view(result, OUT, sampled)
+
+
+def _regrouped(work: Work, kept: Loops, summed: Loops) -> Work:
+    kept = tuple(loop for loop in kept if loop.extent > 1)
+    if isinstance(work, Map):
+        return with_loops(work, kept)
+    modes = modes_of(kept)
+    return work._replace(
+        batch=tuple(mode for mode in modes if mode.lhs and mode.rhs),
+        m=tuple(mode for mode in modes if not mode.rhs),
+        n=tuple(mode for mode in modes if mode.rhs and not mode.lhs),
+        k=modes_of(summed),
+    )
+
+
+def _values(random: np.random.Generator, dtype: DType, length: int, terms: int) -> Array:
+    period = min(length, _PERIOD)
+    values: Array
+    if dtype.kind == "b":
+        values = random.random(period) < 0.7 / terms**0.5  # about half of the sums are true
+    else:
+        values = random.integers(0 if dtype.kind == "u" else -2, 3, period)
+    if dtype.kind == "c":
+        values = values + 1j * random.integers(-2, 3, period)
+    return np.resize(values.astype(dtype), length)

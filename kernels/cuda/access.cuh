@@ -1,0 +1,108 @@
+// Reads and writes of an array's elements in global memory.
+#pragma once
+
+#include "arguments.cuh"
+
+// An array whose dtype is known only at run time, read as T. It needs no more than NumPy's
+// alignment, which for a complex number is that of its parts.
+template <class T>
+struct Coded {};
+
+template <class Stored>
+struct Reading {
+  using Type = Stored;
+};
+template <class T>
+struct Reading<Coded<T>> {
+  using Type = T;
+};
+template <class Stored>
+using Value = typename Reading<Stored>::Type;
+
+constexpr Index kNoDtype = 15;
+
+// The addend may be the result, so it cannot go through the read-only cache.
+template <class T, int From, class Stored>
+DEVICE T load(const Stored* address) {
+  return From == kAddend ? load_global<T>(address) : load_constant<T>(address);
+}
+
+template <class T, class Stored, int From>
+DEVICE T load_as(const Arguments& arguments, Index offset) {
+  const Stored* address = element<Stored>(arguments, From, offset);
+  if constexpr (is_complex<Stored>) {
+    using Part = decltype(Stored::real);
+    return convert<T>(Stored{load<Part, From>(&address->real), load<Part, From>(&address->imag)});
+  } else {
+    return convert<T>(load<Stored, From>(address));
+  }
+}
+
+// The cases follow DTYPES in dotgen/core/dtypes.py.
+template <class T, int From>
+DEVICE T load_coded(const Arguments& arguments, Index offset) {
+  // clang-format off
+  switch (arguments.dtypes[From]) {
+    case 0: return load_as<T, Bool, From>(arguments, offset);
+    case 1: return load_as<T, i8, From>(arguments, offset);
+    case 2: return load_as<T, i16, From>(arguments, offset);
+    case 3: return load_as<T, i32, From>(arguments, offset);
+    case 4: return load_as<T, i64, From>(arguments, offset);
+    case 5: return load_as<T, u8, From>(arguments, offset);
+    case 6: return load_as<T, u16, From>(arguments, offset);
+    case 7: return load_as<T, u32, From>(arguments, offset);
+    case 8: return load_as<T, u64, From>(arguments, offset);
+    case 9: return load_as<T, Half, From>(arguments, offset);
+    case 10: return load_as<T, BFloat, From>(arguments, offset);
+    case 11: return load_as<T, float, From>(arguments, offset);
+    case 12: return load_as<T, double, From>(arguments, offset);
+    case 13: return load_as<T, Complex<float>, From>(arguments, offset);
+    case 14: return load_as<T, Complex<double>, From>(arguments, offset);
+    default: return T{};
+  }
+  // clang-format on
+}
+
+template <class Stored, int From>
+DEVICE Value<Stored> load_element(const Arguments& arguments, Index offset) {
+  if constexpr (!is_present<Stored>) {
+    return {};
+  } else if constexpr (is_same<Stored, Value<Stored>>) {
+    return load<Stored, From>(element<Stored>(arguments, From, offset));
+  } else {
+    return load_coded<Value<Stored>, From>(arguments, offset);
+  }
+}
+
+// How an array holds the run of elements that one thread takes.
+enum Access { kGathered, kContiguous, kBroadcast };
+
+template <class Stored, int From, int How, int N>
+DEVICE Vector<Value<Stored>, N> load_run(const Arguments& arguments, Index offset, Index stride) {
+  using Run = Vector<Value<Stored>, N>;
+  if constexpr (How == kContiguous && is_present<Stored>) {
+    return load<Run, From>(element<Stored>(arguments, From, offset));
+  } else {
+    Run run;
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      run.items[i] = How == kBroadcast && i > 0
+                         ? run.items[0]
+                         : load_element<Stored, From>(arguments, offset + i * stride);
+    }
+    return run;
+  }
+}
+
+template <class Stored, int N>
+DEVICE void store_run(const Arguments& arguments, Index offset,
+                      const Vector<Value<Stored>, N>& run) {
+  Value<Stored>* address = element<Value<Stored>>(arguments, kOut, offset);
+  if constexpr (is_complex<Value<Stored>> && !is_complex<Stored>) {
+    static_assert(N == 1);
+    store_global(&address->real, run.items[0].real);
+    store_global(&address->imag, run.items[0].imag);
+  } else {
+    store_global(address, run);
+  }
+}

@@ -1,0 +1,130 @@
+// The tiled, pipelined batched product. A block computes one tile of the result over one split of
+// k, reading both operands in place through any number of modes.
+//
+// Groups: batch, m, n, k, and the blocks, whose offsets are the first m, the first n, the batch
+// index and the split. Values: the length of a split, and the distance between the splits' results.
+// Shared memory: three tables for the rows of m and of n, two for k, and then the stages, which the
+// tile of results overwrites at the end.
+#pragma once
+
+#include "tiled/loader.cuh"
+#include "tiled/mma.cuh"
+#include "tiled/results.cuh"
+#include "tiled/simt.cuh"
+
+template <class Side>
+constexpr RowTables row_tables(u32 start) {
+  constexpr u32 bytes = Side::rows * sizeof(Index);
+  return {start, start + bytes, start + 2 * bytes};
+}
+
+template <class Config, class Side, int From>
+DEVICE void fill_row_tables(const Arguments& arguments, const RowTables& tables, Index first,
+                            const Place& batch) {
+#pragma unroll 1
+  for (u32 row = thread_index(); row < Side::rows; row += Config::threads) {
+    const Place place = locate(arguments, arguments.groups[1 + From], first + row);
+    set_table_entry(tables.operand, row,
+                    batch.offsets[From] + (place.exists ? place.offsets[From] : 0));
+    // The batch counts once, with m.
+    const Index out = place.offsets[kOut] + (From == kLhs ? batch.offsets[kOut] : 0);
+    set_table_entry(tables.out, stored_at<Side>(row), place.exists ? out : kNoRow);
+    if constexpr (is_present<typename Config::Addend>) {
+      set_table_entry(tables.addend, stored_at<Side>(row),
+                      place.offsets[kAddend] + (From == kLhs ? batch.offsets[kAddend] : 0));
+    }
+  }
+}
+
+// The offsets of k are a ring of two windows: the block fills one while it loads from the other.
+template <class Config>
+struct KTables {
+  static constexpr u32 window = Config::window, bytes = 2 * window * sizeof(Index);
+  static_assert(window % Config::depth == 0 && window >= Config::stages * Config::depth);
+  u32 lhs;
+  Index first, length;
+
+  DEVICE u32 at(int operand, Index k) const {
+    return lhs + operand * bytes + static_cast<u32>(k) % (2 * window) * sizeof(Index);
+  }
+
+  DEVICE void fill(const Arguments& arguments, Index start) const {
+#pragma unroll 1
+    for (Index k = start + thread_index(); k < lesser(start + window, length + Config::depth);
+         k += Config::threads) {
+      const Place place = locate(arguments, arguments.groups[3], k < length ? first + k : 0);
+      store_shared(at(kLhs, k), place.offsets[kLhs]);
+      store_shared(at(kRhs, k), place.offsets[kRhs]);
+    }
+  }
+};
+
+template <class Config>
+DEVICE void tiled(const Arguments& arguments) {
+  using M = typename Config::M;
+  using N = typename Config::N;
+  using Math = Either<Config::products == 0, Simt<Config>, Mma<Config>>;
+  constexpr int depth = Config::depth, stages = Config::stages;
+  constexpr RowTables m_tables = row_tables<M>(0);
+  constexpr RowTables n_tables = row_tables<N>(3 * M::rows * sizeof(Index));
+  constexpr u32 k_start = round_up(3 * (M::rows + N::rows) * sizeof(Index), 128);
+  constexpr u32 first_stage = k_start + 2 * KTables<Config>::bytes;
+  constexpr u32 rhs_start = Layout<M, depth>::bytes;
+  constexpr u32 stage_bytes = rhs_start + Layout<N, depth>::bytes;
+  constexpr u32 last_stage = first_stage + (stages - 1) * stage_bytes;
+
+  const Place block = locate(arguments, arguments.groups[4], block_index());
+  if (block.offsets[0] >= arguments.groups[1].size) return;
+  Place batch = locate(arguments, arguments.groups[0], block.offsets[2]);
+  batch.offsets[kOut] += block.offsets[3] * arguments.values[1];
+  const Index first_k = block.offsets[3] * arguments.values[0];
+  const Index length = lesser(arguments.values[0], arguments.groups[3].size - first_k);
+  const KTables<Config> ks{k_start, first_k, length};
+
+  fill_row_tables<Config, M, kLhs>(arguments, m_tables, block.offsets[0], batch);
+  fill_row_tables<Config, N, kRhs>(arguments, n_tables, block.offsets[1], batch);
+  ks.fill(arguments, 0);
+  barrier();
+
+  Loader<Config, M, typename Config::Lhs, kLhs> lhs;
+  Loader<Config, N, typename Config::Rhs, kRhs> rhs;
+  const auto start = [&](Index k, u32 stage) {
+    const int remaining = lesser<Index>(length - k, depth);
+    lhs.start(arguments, stage, m_tables.operand, ks.at(kLhs, k), remaining);
+    rhs.start(arguments, stage + rhs_start, n_tables.operand, ks.at(kRhs, k), remaining);
+  };
+  const auto complete = [&](u32 stage) {
+    lhs.complete(stage);
+    rhs.complete(stage + rhs_start);
+  };
+
+  // Each round commits one group of copies, even an empty one, so that a wait can count them.
+#pragma unroll 1
+  for (u32 ahead = 0; ahead < stages - 1; ++ahead) {
+    if (ahead * depth < length) {
+      start(ahead * depth, first_stage + ahead * stage_bytes);
+      complete(first_stage + ahead * stage_bytes);
+    }
+    commit_copies();
+  }
+
+  Math math;
+  u32 reading = first_stage, writing = last_stage;
+#pragma unroll 1
+  for (Index k = 0; k < length; k += depth) {
+    // Past this barrier the stage to read is whole, and no warp still reads the stage to write.
+    wait_for_copies<stages - 2>();
+    barrier();
+    const Index ahead = k + (stages - 1) * depth;
+    if ((ahead + depth) % Config::window == 0) ks.fill(arguments, ahead + depth);
+    if (ahead < length) start(ahead, writing);
+    commit_copies();
+    math.multiply(reading, reading + rhs_start);
+    if (ahead < length) complete(writing);
+    writing = reading;
+    reading = reading == last_stage ? first_stage : reading + stage_bytes;
+  }
+
+  barrier();
+  Results<Config, Math>::write(arguments, math, first_stage, m_tables, n_tables);
+}

@@ -1,0 +1,192 @@
+"""A `Device` that runs kernels on the CPU, and enforces a GPU's limits on a launch."""
+
+import ctypes
+import threading
+import time
+import weakref
+from contextlib import contextmanager, nullcontext
+
+import numpy as np
+
+from dotgen.backends.cuda.device import H100
+from dotgen.backends.interface import Memory
+from dotgen.core import dtypes
+from dotgen.core.memory import free_host_bytes, out_of_memory
+from tests.emulator import building
+
+_RUNTIME_LOCK = threading.Lock()  # the runtime has one state
+_ALIGNMENT = 256
+
+
+class EmulatorError(AssertionError):
+    """A kernel or the host code did what a GPU would refuse or get wrong."""
+
+
+class Counts(ctypes.Structure):
+    """Sectors and bytes of global memory, summed over the requests, and passes over shared memory."""
+
+    _fields_ = [
+        (name, ctypes.c_uint64)
+        for name in ("load_sectors", "load_bytes", "store_sectors", "store_bytes", "passes", "least_passes")
+    ]
+
+
+class Range(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_uint64) for name in ("start", "end", "writable")]
+
+
+class Launch(ctypes.Structure):
+    _fields_ = [
+        *[(name, ctypes.c_void_p) for name in ("kernel", "arguments", "ranges", "counts")],
+        *[(name, ctypes.c_uint64) for name in ("range_count", "blocks", "threads", "shared_bytes")],
+    ]
+
+
+def _require(condition, message):
+    if not condition:
+        raise EmulatorError(message)
+
+
+class EmulatedDevice:
+    """Its memory is the host's: whatever NumPy arrays are registered, for as long as they live."""
+
+    def __init__(self, properties=H100):
+        self.properties = properties
+        self.capturing = False
+        self.launched = []  # the names of the latest kernels
+        self._ranges = {}
+        self._counts = None
+
+    def register(self, owner, array):
+        """Make the bytes from the array's lowest to its highest device memory, until `owner` goes."""
+        if array.size:
+            key = object()
+            self._ranges[key] = (*np.lib.array_utils.byte_bounds(array), array.flags.writeable)
+            weakref.finalize(owner, self._ranges.pop, key)
+
+    @contextmanager
+    def counting(self):
+        self._counts = Counts()
+        try:
+            yield self._counts
+        finally:
+            self._counts = None
+
+    def activate(self):
+        return nullcontext()
+
+    def toolchain(self):
+        return building.toolchain()
+
+    def compile(self, source):
+        return building.build_kernel(source)
+
+    def load(self, binary, name):
+        building.runtime()
+        library = building.load_library(binary)
+        return name, getattr(library, name), (ctypes.c_ulong * 2).in_dll(library, "kernel_facts")
+
+    def launcher(self, function, blocks, threads, shared_bytes, argument_bytes):
+        name, entry, (bound, struct_bytes) = function
+        _require(0 < blocks < 2**31, f"a grid of {blocks} blocks")
+        _require(threads == bound <= 1024 and threads % 32 == 0, f"a block of {threads} threads")
+        _require(shared_bytes <= self.properties.shared_bytes, f"{shared_bytes} bytes of shared memory")
+        _require(
+            argument_bytes == struct_bytes <= 4096, f"{argument_bytes} bytes for a struct of {struct_bytes}"
+        )
+
+        def launch(argument):
+            _require(len(argument) == argument_bytes, "an argument of the wrong size")
+            words = np.frombuffer(argument, np.uint64).copy()
+            *operands, out = map(int, words[:4])
+            found = [(*span[:2], False) for address in operands for span in self._ranges_at(address)]
+            found += self._ranges_at(out)
+            ranges = (Range * len(found))(*found)
+            counts = self._counts and ctypes.addressof(self._counts)
+            kernel = ctypes.cast(entry, ctypes.c_void_p)
+            wanted = Launch(
+                kernel,
+                words.ctypes.data,
+                ctypes.addressof(ranges),
+                counts,
+                len(found),
+                blocks,
+                threads,
+                shared_bytes,
+            )
+            with _RUNTIME_LOCK:
+                fault = building.runtime().emulator_run(ctypes.byref(wanted))
+            self._note(name)
+            _require(fault is None, f"{name}: {(fault or b'').decode()}")
+
+        return launch
+
+    def _note(self, name):
+        self.launched = [*self.launched[-15:], name]
+
+    def _ranges_at(self, address):
+        return [span for span in self._ranges.copy().values() if span[0] <= address < span[1]]
+
+    def gemm(self, gemm):
+        """Follows the cuBLAS manual's definition of cublasGemmStridedBatchedEx, and its limits."""
+        accumulator = dtypes.accumulator_for(gemm.dtype)
+        _require(gemm.dtype.kind in "fc" or gemm.dtype == dtypes.BFLOAT16, f"cuBLAS on {gemm.dtype}")
+        _require(gemm.out_dtype in (gemm.dtype, accumulator), f"cuBLAS from {gemm.dtype} to {gemm.out_dtype}")
+
+        def matrices(address, matrix, rows, columns, dtype):
+            if matrix.operation:
+                rows, columns = columns, rows
+            _require(rows <= matrix.pitch < 2**31 and address % dtype.itemsize == 0, f"cuBLAS on {matrix}")
+            strides = [dtype.itemsize * stride for stride in (matrix.batch_stride, 1, matrix.pitch)]
+            nbytes = int(np.dot(strides, (gemm.batch - 1, rows - 1, columns - 1))) + dtype.itemsize
+            array = np.ndarray(
+                (gemm.batch, rows, columns), dtype, self._bytes_at(address, nbytes), 0, strides
+            )
+            array = array.conj() if matrix.operation == 2 else array
+            return array.swapaxes(1, 2) if matrix.operation else array
+
+        def run(a, b, c):
+            _require(not self.capturing, "CuPy refuses cuBLAS during a capture")
+            left = matrices(a, gemm.a, gemm.m, gemm.k, gemm.dtype).astype(accumulator)
+            right = matrices(b, gemm.b, gemm.k, gemm.n, gemm.dtype).astype(accumulator)
+            with np.errstate(all="ignore"):
+                product = left @ right
+                scaled = product if gemm.alpha == 1 else np.array(gemm.alpha, accumulator) * product
+                matrices(c, gemm.c, gemm.m, gemm.n, gemm.out_dtype)[...] = scaled
+            self._note("cublas")
+
+        return run
+
+    def _bytes_at(self, address, nbytes):
+        _require(any(address + nbytes <= end for _, end, _ in self._ranges_at(address)), "out of bounds")
+        return (ctypes.c_char * nbytes).from_address(address)
+
+    def is_capturing(self):
+        return self.capturing
+
+    def allocate(self, nbytes):
+        if nbytes > self.properties.memory_bytes:
+            raise out_of_memory("an intermediate on the GPU", nbytes)
+        # All ones is a nan in every float type, which shows up an element that was never written.
+        spare = np.full(nbytes + _ALIGNMENT, 0xFF, np.uint8)
+        owner = spare[-spare.ctypes.data % _ALIGNMENT :][:nbytes]
+        self.register(spare, owner)
+        return Memory(owner.ctypes.data, owner)
+
+    def upload(self, data):
+        _require(not self.capturing, "an upload during a capture")
+        memory = self.allocate(data.nbytes)
+        memory.owner[:] = np.frombuffer(data, np.uint8)
+        return memory
+
+    def download(self, address, nbytes):
+        _require(not self.capturing, "a download during a capture")
+        return bytes(self._bytes_at(address, nbytes))
+
+    def free_bytes(self):
+        return min(self.properties.memory_bytes, free_host_bytes())
+
+    def time(self, run):
+        start = time.perf_counter()
+        run()
+        return time.perf_counter() - start
