@@ -39,20 +39,23 @@ def _panel(axes: Any, groups: dict[str, list[float]], title: str) -> None:
         mean = geometric_mean(values)
         axes.plot([mean, mean], [line - 0.35, line + 0.35], color=_INK, lw=2)
         place = axes.get_yaxis_transform()
-        axes.text(1.02, line, _times(float(f"{mean:.2g}")), transform=place, va="center", fontweight="bold")
+        axes.text(
+            1.02,
+            line,
+            f"{mean:.{2 if mean < 2 else 1}f}\N{MULTIPLICATION SIGN}",
+            transform=place,
+            va="center",
+            fontweight="bold",
+        )
     spread = [x for values in groups.values() for x in values]
     low, high = min([0.5, *spread]) / 1.2, max([2, *spread]) * 1.2
     axes.set(xscale="log", xlim=(low, high), ylim=(max(1, len(groups)) - 0.4, -0.6))
     axes.set_title(title, fontsize=9)
     axes.set_yticks(range(len(groups)), list(groups))
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 500 else (1,)))
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: _times(x)))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:g}\N{MULTIPLICATION SIGN}"))
     axes.xaxis.set_minor_locator(NullLocator())
     axes.axvline(1, color=_INK, lw=0.8)
     axes.grid(axis="x", color="#e6e6e6")
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
-
-
-def _times(value: float) -> str:
-    return f"{value:g}\N{MULTIPLICATION SIGN}"

@@ -110,9 +110,5 @@ def _routes(planned: Plan) -> str:
 
 def _save(path: Path, result: Array) -> str:
     widened = result.dtype == dtypes.BFLOAT16
-    stored = result.astype(np.float32) if widened else result
-    if path.suffix.lower() == ".npz":
-        files.write_atomically(path, lambda file: np.savez(file, result=stored))
-    else:
-        files.write_atomically(path, lambda file: np.save(file, stored, allow_pickle=False))
+    files.save(path, result.astype(np.float32) if widened else result)
     return f"{path}, as float32, since .npy has no bfloat16" if widened else str(path)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from math import prod
 from pathlib import Path
+from types import SimpleNamespace
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -86,6 +87,16 @@ def load(stored: Stored) -> Array:
             return np.asarray(np.load(stored.path, mmap_mode=mode, allow_pickle=False))  # type: ignore[arg-type]
         with zipfile.ZipFile(stored.path) as archive, archive.open(stored.member) as entry:
             return npy.read_array(entry, allow_pickle=False)
+
+
+def save(path: Path, array: Array) -> None:
+    def write(file: IO[bytes]) -> None:
+        if path.suffix.lower() == ".npz":
+            np.savez(file, result=array)
+        else:  # given a real file, NumPy writes in one call that hides a full disk's error and ignores Ctrl-C
+            npy.write_array(SimpleNamespace(write=file.write), array, allow_pickle=False)
+
+    write_atomically(path, write)
 
 
 def check_writable(path: Path) -> None:
