@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import geometric_mean, median
 
+from dotgen.report.units import duration
+
 from bench.cases import Case
 from bench.records import Record
 from bench.scores import Race, Roofline, Row, best_peer, has_fault, ratio, ratios
-from dotgen.cli.sizes import describe_rate, describe_seconds
+from dotgen.cli.sizes import describe_rate
 
 _NO_TIME = {"skipped": "-", "wrong": "wrong", "failed": "FAILED", "crashed": "crashed"}
 
@@ -108,7 +110,7 @@ def module_tables(name: str, records: Sequence[Record]) -> list[str]:
         lines = [
             [
                 record.name.partition("[")[2].removesuffix("]") or function,
-                describe_seconds(record.seconds) if record.seconds else _why_untimed(record),
+                duration(record.seconds) if record.seconds else _why_untimed(record),
                 *(_value(record.info.get(key, "")) for key in keys),
             ]
             for record in group

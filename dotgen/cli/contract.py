@@ -2,7 +2,8 @@
 
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -12,13 +13,16 @@ import numpy as np
 from dotgen.cli import files, operands
 from dotgen.cli.devices import Device, open_device
 from dotgen.cli.operands import Operand
+from dotgen.cli.progress import progress_bar
 from dotgen.cli.samples import Array
-from dotgen.cli.sizes import describe_rate, describe_seconds, parse_bytes
+from dotgen.cli.sizes import describe_rate, parse_bytes
 from dotgen.core import dtypes
-from dotgen.core.errors import ArgumentError, ShapeError
+from dotgen.core.errors import ArgumentError, OptionError, ShapeError, brief
 from dotgen.core.memory import free_host_bytes, out_of_memory
 from dotgen.frontend.spec import parse_text
 from dotgen.plans import Plan, plan
+from dotgen.report.units import duration
+from dotgen.runtime.executors import RUN, Run
 
 # A first call that is quicker than this is repeated, to time it warm. On a GPU it includes compiling.
 _REPEAT_UNDER_SECONDS = {"cpu": 0.5, "cuda": 10.0}
@@ -34,7 +38,8 @@ def run(options: Namespace) -> None:
         files.check_writable(output)
     _require_room(described, planned, device)
     arrays = [device.put(operands.make(operand, n)) for n, operand in enumerate(described)]
-    result, first, warm = _timed(planned, arrays, device)
+    with _showing_progress(planned):
+        result, first, warm = _timed(planned, arrays, device)
     saved = None if output is None else _save(output, device.get(result))  # before a closed pipe can stop us
 
     for position, (shape, dtype, stored) in enumerate(described[:_MOST_LISTED]):
@@ -46,9 +51,9 @@ def run(options: Namespace) -> None:
     seconds = first if warm is None else warm
     moved = sum(operand.nbytes for operand in described) + result.nbytes
     rate = f"{describe_rate(planned.flops / seconds, 'FLOP')}, {describe_rate(moved / seconds, 'B')}"
-    cold = "" if warm is None else f" (first call {describe_seconds(first)})"
+    cold = "" if warm is None else f" (first call {duration(first)})"
     print(f"route      {'view' if is_view else _routes(planned)} on {device.name}")
-    print(f"time       {describe_seconds(seconds)}{cold}")
+    print(f"time       {duration(seconds)}{cold}")
     print(f"rate       {'none, since a view moves no data' if is_view else rate}")
     if saved:
         print(f"saved      {saved}")
@@ -56,7 +61,11 @@ def run(options: Namespace) -> None:
 
 def explain(options: Namespace) -> None:
     _, planned = _plan(options)
+    if options.plot is not None:
+        _save_plot(Path(options.plot), planned)
     print(planned.explain())
+    if options.plot is not None:
+        print(f"The plot is in {options.plot}")
 
 
 def _plan(options: Namespace) -> tuple[list[Operand], Plan]:
@@ -85,6 +94,20 @@ def _require_room(described: Sequence[Operand], planned: Plan, device: Device) -
         raise out_of_memory("this contraction, with its operands,", needed, free)
 
 
+@contextmanager
+def _showing_progress(planned: Plan) -> Iterator[None]:
+    with progress_bar(sum(step.seconds for step in planned.steps)) as bar:
+
+        def advance(more: int, total: int) -> None:
+            bar.share = min(1, bar.share + more / total)
+
+        token = RUN.set(Run(on_slices=advance))
+        try:
+            yield
+        finally:
+            RUN.reset(token)
+
+
 def _timed(planned: Plan, arrays: Sequence[Any], device: Device) -> tuple[Any, float, float | None]:
     """Return the result, the first call's time, and the best warm time if the call is a short one."""
     times: list[float] = []
@@ -106,6 +129,14 @@ def _routes(planned: Plan) -> str:
     counts = Counter(step.route for step in planned.steps)
     names = [name if len(planned.steps) == 1 else f"{name} x{count}" for name, count in counts.items()]
     return ", ".join(names) or "none"
+
+
+def _save_plot(path: Path, planned: Plan) -> None:
+    kind = path.suffix.lower().removeprefix(".")
+    if kind not in ("png", "svg", "pdf"):
+        raise OptionError(f"--plot takes a .png, .svg or .pdf file, not {brief(str(path))}")
+    figure = planned.plot()
+    files.write_atomically(path, lambda file: figure.savefig(file, format=kind))
 
 
 def _save(path: Path, result: Array) -> str:

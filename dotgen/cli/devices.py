@@ -1,7 +1,6 @@
 """A device as the commands use it: put arrays there, wait for it, and fetch results."""
 
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,8 +21,8 @@ def open_device(name: str) -> Device:
     """Return the device, or raise `DeviceError` with what is missing."""
     if name == "cpu":
         return Device(name, np.asarray, np.asarray, lambda: None, free_host_bytes)
-    import_module("dotgen.interop.cupy").require()
-    import cupy
+    from dotgen.interop.cupy import require
 
+    cupy = require()
     gpu = cupy.cuda.Device()
     return Device(name, cupy.asarray, cupy.asnumpy, gpu.synchronize, lambda: int(gpu.mem_info[0]))

@@ -11,9 +11,11 @@ import numpy as np
 
 from dotgen import __version__
 from dotgen.backends.cpu.backend import HAS_EXTENSION
+from dotgen.backends.cuda.store import default_folder
 from dotgen.cli.devices import open_device
 from dotgen.core.errors import DeviceError
 from dotgen.core.memory import free_host_bytes
+from dotgen.report.units import counted, size
 
 
 def facts(device: str) -> dict[str, str]:
@@ -27,6 +29,7 @@ def facts(device: str) -> dict[str, str]:
     if device == "cuda":
         missing = missing_for_cuda()
         found |= {"GPU": f"none: {missing}"} if missing else _gpus()
+        found["Kernel cache"] = _cache()
     settings = [f"{k}={v}" for k, v in sorted(os.environ.items()) if re.match("DOTGEN_|OMP_NUM_THREADS$", k)]
     return found | ({"Environment": " ".join(settings)} if settings else {})
 
@@ -40,7 +43,7 @@ def cpu_name() -> str:
     with suppress(OSError):
         if match := re.search(r"^model name\s*:(.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
             model = " ".join(match[1].split())
-    return f"{model}, {cores()} core{'s' * (cores() > 1)}"
+    return f"{model}, {counted(cores(), 'core')}"
 
 
 def _extension() -> dict[str, str]:
@@ -48,6 +51,14 @@ def _extension() -> dict[str, str]:
         return {"Extension": "missing, so NumPy runs every step; reinstall with a C++17 compiler"}
     native = import_module("dotgen._native")
     return {"Instruction set": native.ISA, "Threads": str(native.THREADS)}
+
+
+def _cache() -> str:
+    folder = default_folder()
+    sizes = []
+    with suppress(OSError):
+        sizes = [entry.stat().st_size for entry in folder.glob("dotgen-*")]
+    return f"{folder}, {counted(len(sizes), 'file')}, {size(sum(sizes))}"
 
 
 def missing_for_cuda() -> str | None:

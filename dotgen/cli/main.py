@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from dotgen import __version__
-from dotgen.cli import contract
+from dotgen.cli import contract, selftest
 from dotgen.core.errors import DotgenError, OptionError
 
 _EXAMPLES = """examples:
@@ -19,6 +19,7 @@ _EXAMPLES = """examples:
 
 Quote the spec: a shell reads > as a redirection."""
 
+_DEVICES = ("cpu", "cuda")
 _OPTION = re.compile(r"--$|--[A-Za-z]|-h$|-o(?!.*->)")
 # Put before a word such as `->`, so that argparse does not take it for an option. No argument holds it.
 _SHIELD = "\0"
@@ -105,6 +106,10 @@ def _parser() -> _Parser:
         metavar="FILE",
         help="draw the plan to a .png, .svg or .pdf file (default: plan.png); needs matplotlib",
     )
+    add("info", selftest.info, "print the devices, instruction set, threads and cache")
+    check = add("selftest", selftest.selftest, "check every route and dtype on this machine against NumPy")
+    check.add_argument("--device", choices=_DEVICES, help="(default: the CPU, and the current GPU if any)")
+    check.add_argument("--seconds", type=float, default=115, help="start no check after this (default: 115)")
     return parser
 
 
@@ -120,5 +125,5 @@ def _add_contraction(parser: argparse.ArgumentParser) -> None:
     )
     add("-o", "--output", type=_text, metavar="OUT.npy", help="where 'run' saves the result")
     add("--dtype", type=_text, help="the operands' type (default: the files' own, or float64)")
-    add("--device", type=_text, choices=("cpu", "cuda"), default="cpu", help="(default: cpu)")
+    add("--device", type=_text, choices=_DEVICES, default="cpu", help="(default: cpu)")
     add("--max-bytes", type=_text, metavar="SIZE", help="bound the intermediates and the result, as in 2GB")

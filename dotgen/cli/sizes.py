@@ -1,4 +1,4 @@
-"""Shapes and amounts of memory as people type them, and figures as they read them."""
+"""Shapes and amounts of memory as people type them, and rates as they read them."""
 
 import re
 import unicodedata
@@ -46,15 +46,7 @@ def parse_bytes(text: str) -> int:
     raise OptionError(f"--max-bytes must be a positive size such as 1e9, 500MB or 2GiB, not {brief(text)}")
 
 
-def describe_seconds(seconds: float) -> str:
-    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
-    return f"{_three_digits(seconds * scale)} {unit}"
-
-
 def describe_rate(per_second: float, unit: str) -> str:
     scale, prefix = (1e12, "T") if per_second >= 1e12 else (1e9, "G") if per_second >= 1e9 else (1e6, "M")
-    return f"{_three_digits(per_second / scale)} {prefix}{unit}/s"
-
-
-def _three_digits(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    value = per_second / scale
+    return f"{value:.{'0f' if value >= 100 else '3g'}} {prefix}{unit}/s"

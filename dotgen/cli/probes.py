@@ -1,0 +1,131 @@
+"""Small contractions that suit each route, run on that route alone and compared with `numpy.einsum`."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from math import prod
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from dotgen.api import einsum
+from dotgen.cli.devices import Device
+from dotgen.cli.samples import Array, random_array
+from dotgen.compiler import Executable, compile_graph
+from dotgen.core import dtypes
+from dotgen.core.dtypes import DType
+from dotgen.core.strides import c_strides
+from dotgen.frontend.einsum import build_einsum
+from dotgen.frontend.equation import einsum_equation
+from dotgen.frontend.options import DEFAULTS
+from dotgen.interop.arrays import gather
+from dotgen.ir import ops
+from dotgen.ir.elementwise import elementwise
+
+
+class Probe(NamedTuple):
+    spec: str
+    shapes: tuple[tuple[int, ...], ...]
+
+
+# No extent is a whole number of tiles. Only GEMM's are whole vectors, which the libraries want.
+GEMM = Probe("bik,bkj->bij", ((2, 80, 112), (2, 112, 48)))
+TENSOR = Probe("aecf,fbe->bca", ((15, 7, 9, 11), (11, 67, 7)))
+TINY = Probe("nij,njk->nik", ((1001, 3, 4), (1001, 4, 3)))
+SKINNY = Probe("hwc,dc->hwd", ((61, 67, 6), (5, 6)))
+DOTS = Probe("ij,ij->i", ((3, 20011), (3, 20011)))
+OUTER = Probe("ai,aj->aij", ((7, 45), (7, 52)))
+PERMUTATION = Probe("abc->cab", ((20, 37, 44),))
+ELEMENTWISE = Probe("ij,j->ij", ((131, 260), (260,)))  # built as a multiplication, not as an einsum
+CHAIN = Probe("ij,bjkk,kl->lbi", ((9, 11), (3, 11, 7, 7), (7, 10)))
+
+# The column for `dotgen.einsum` itself, with no route forced.
+PUBLIC = "einsum"
+# A GPU route has one probe, since each costs a compile for every dtype.
+SUITED = {
+    PUBLIC: (CHAIN,),
+    "numpy": (TENSOR, DOTS, PERMUTATION, ELEMENTWISE),
+    "blas": (GEMM,),
+    "packed": (GEMM, TENSOR),
+    "small": (TINY, SKINNY),
+    "stream": (DOTS, OUTER, PERMUTATION),
+    "general": (TINY,),
+    "tiled": (TENSOR,),
+    "skinny": (SKINNY,),
+    "tiny": (TINY,),
+    "reduction": (DOTS,),
+    "outer": (OUTER,),
+    "permute": (PERMUTATION,),
+    "permute-tiled": (TENSOR,),
+    "cublas": (GEMM,),
+    "permute-cublas": (TENSOR,),
+    "map": (ELEMENTWISE,),
+}
+
+_UNWRITTEN = 0x55
+# Of the accumulator's epsilon times the sum of the terms' magnitudes. TF32 products exceed it.
+_ROUNDINGS = 32
+
+
+class Sample(NamedTuple):
+    operands: tuple[Array, ...]
+    expected: Array
+    allowed: Array | None  # the error of each element; None if it must be exact
+
+
+@lru_cache(maxsize=128)
+def sample(probe: Probe, dtype: DType) -> Sample:
+    inputs, output = probe.spec.split("->")
+    extents = dict(zip(inputs.replace(",", ""), sum(probe.shapes, ()), strict=True))
+    terms = prod(n for label, n in extents.items() if label not in output)
+    true_share = (0.7 / terms) ** (1 / len(probe.shapes))  # about half of a bool result is true
+    rng = np.random.default_rng(0)
+    operands = tuple(random_array(shape, dtype, rng, true_share) for shape in probe.shapes)
+    if dtype.kind in "biu":
+        return Sample(operands, np.einsum(probe.spec, *operands), None)
+    wide = [x.astype(np.complex128 if dtype in dtypes.COMPLEXES else np.float64) for x in operands]
+    expected, magnitude = np.einsum(probe.spec, *wide), np.einsum(probe.spec, *map(np.abs, wide))
+    own, summing = ml_dtypes.finfo(dtype), np.finfo(dtypes.accumulator_for(dtype))
+    rounding = float(own.eps) * np.abs(expected) + float(own.smallest_subnormal)
+    return Sample(operands, expected, rounding + _ROUNDINGS * float(summing.eps) * magnitude)
+
+
+def prepare(probe: Probe, dtype: DType, route: str, device: Device) -> Callable[[], Any] | None:
+    """Return the call, or None if some other route would take it. `DOTGEN_ROUTE` must already be set."""
+    _, expected, _ = found = sample(probe, dtype)
+    arrays = [device.put(x) for x in found.operands]
+    if route == PUBLIC:
+        return lambda: einsum(probe.spec, *arrays)
+    parameters = [ops.parameter(shape, dtype) for shape in probe.shapes]
+    if probe is ELEMENTWISE:
+        node = elementwise("multiply", *parameters)
+    else:
+        node = build_einsum(einsum_equation(probe.spec, probe.shapes), parameters, None, DEFAULTS)
+    space, _ = gather(arrays)
+    strides = [c_strides(shape) for shape in probe.shapes]
+    compiled = compile_graph(parameters, strides, [node], [c_strides(node.shape)], space.backend)
+    if {chosen.name for chosen in compiled.routes} != {route}:
+        return None
+    # Fresh memory could still hold the last route's right answer.
+    out = np.full(expected.size * dtype.itemsize, _UNWRITTEN, np.uint8).view(dtype).reshape(expected.shape)
+    return lambda: Executable(compiled, space)(arrays, [device.put(out)])[0]
+
+
+def fault(probe: Probe, dtype: DType, result: Array) -> str | None:
+    """Return how a result differs from the reference, if it does."""
+    _, expected, allowed = sample(probe, dtype)
+    if result.shape != expected.shape or result.dtype != dtype:
+        return f"the result is {result.shape} {result.dtype}, not {expected.shape} {dtype}"
+    if dtype.kind == "b":
+        result = result.view(np.uint8)  # an unwritten byte would pass for true
+    with np.errstate(all="ignore"):
+        right = (
+            result == expected
+            if allowed is None
+            else abs(result.astype(expected.dtype) - expected) <= allowed
+        )
+    if right.all():
+        return None
+    wrong = np.argwhere(~right)
+    first = tuple(wrong[0].tolist())
+    return f"{len(wrong)} of {right.size} values differ; {first} is {result[first]}, not {expected[first]}"
