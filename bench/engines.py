@@ -70,6 +70,7 @@ def _on_plain_arrays(
         if declines is not None and declines(case):
             raise NotImplementedError("left out, since this library has no fast path for it")
         call = partial(einsum, case.spec, *map(place.put, arrays))
+        place.wait()  # CuPy's uploads are asynchronous
         return Ready(call if device == "cpu" else _then(call, place.wait), place.get)
 
     if device == "cpu":
@@ -96,8 +97,8 @@ def _loops_too_long(searches: bool, case: Case) -> bool:
 def _cutensor() -> Engine:
     """cuTENSOR takes each step of `cupy.einsum`. For other dtypes CuPy would silently use its own code."""
     cupy = import_module("cupy")
+    import_module("cupyx.cutensor")  # finds and loads the library
     version = import_module("cupy_backends.cuda.libs.cutensor").get_version()
-    import_module("cupyx.cutensor")
     import_module("cupy._core._accelerator").set_routine_accelerators(["cutensor", "cub"])
     taken = ("float32", "float64", "complex64", "complex128")
     einsum = partial(cupy.einsum, optimize=True)

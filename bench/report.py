@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import geometric_mean, median
 
-from dotgen.report.units import duration
-
 from bench.cases import Case
 from bench.records import Record
 from bench.scores import Race, Roofline, Row, best_peer, has_fault, ratio, ratios
 from dotgen.cli.sizes import describe_rate
+from dotgen.report.units import duration
 
 _NO_TIME = {"skipped": "-", "wrong": "wrong", "failed": "FAILED", "crashed": "crashed"}
 

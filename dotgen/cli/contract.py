@@ -4,6 +4,7 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from math import prod
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -49,7 +50,7 @@ def run(options: Namespace) -> None:
     print(f"result     {result.shape} {result.dtype}" + ("" if result.shape else f" = {device.get(result)}"))
     is_view = len(arrays) == 1 and np.may_share_memory(result, arrays[0])
     seconds = first if warm is None else warm
-    moved = sum(operand.nbytes for operand in described) + result.nbytes
+    moved = sum(operand.nbytes for operand in described) + prod(result.shape) * result.dtype.itemsize
     rate = f"{describe_rate(planned.flops / seconds, 'FLOP')}, {describe_rate(moved / seconds, 'B')}"
     cold = "" if warm is None else f" (first call {duration(first)})"
     print(f"route      {'view' if is_view else _routes(planned)} on {device.name}")

@@ -85,7 +85,7 @@ def sample(probe: Probe, dtype: DType) -> Sample:
         return Sample(operands, np.einsum(probe.spec, *operands), None)
     wide = [x.astype(np.complex128 if dtype in dtypes.COMPLEXES else np.float64) for x in operands]
     expected, magnitude = np.einsum(probe.spec, *wide), np.einsum(probe.spec, *map(np.abs, wide))
-    own, summing = ml_dtypes.finfo(dtype), np.finfo(dtypes.accumulator_for(dtype))
+    own, summing = map(ml_dtypes.finfo, (dtype, dtypes.accumulator_for(dtype)))
     rounding = float(own.eps) * np.abs(expected) + float(own.smallest_subnormal)
     return Sample(operands, expected, rounding + _ROUNDINGS * float(summing.eps) * magnitude)
 

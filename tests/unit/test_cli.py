@@ -6,6 +6,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import time
 import tracemalloc
 import zipfile
 from pathlib import Path
@@ -17,7 +18,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dotgen import DotgenError
-from dotgen.cli import files
+from dotgen.cli import contract, files, progress
+from dotgen.cli.machine import missing_for_cuda
 from dotgen.cli.main import main
 from dotgen.cli.sizes import parse_bytes, parse_shape
 from tests.reference import DTYPES
@@ -218,6 +220,47 @@ def test_explain_makes_no_data(dotgen):
     text, peak = peak_of(lambda: dotgen("explain", "ij,jk", "1000000x1000000", "1000000x8"))
     assert text
     assert peak < 2**24
+
+
+def test_explain_plans_for_a_gpu_and_plots(dotgen):
+    pytest.importorskip("matplotlib")
+    assert " on cuda" in dotgen("explain", "ij,jk", "a.npy", "4x5", "--device", "cuda", "--plot", "p.svg")
+    assert "ij,jk" in Path("p.svg").read_text()
+    assert ".svg" in dotgen("explain", "ij", "a.npy", "--plot", "a.npy", fails=True)
+    assert np.array_equal(np.load("a.npy"), A)
+
+
+def test_run_says_what_is_missing_for_a_gpu(dotgen):
+    if missing_for_cuda() is None:
+        pytest.skip("there is a GPU")
+    assert "GPU" in dotgen("run", "i,i", "3", "3", "--device", "cuda", fails=True)
+
+
+def test_run_on_the_emulated_gpu(dotgen, monkeypatch):
+    from tests.unit.test_cli_selftest import emulated_device
+
+    monkeypatch.setattr(contract, "open_device", lambda name: emulated_device())
+    assert " on cuda" in dotgen("run", "ij,jk", "a.npy", "b.npy", "--device", "cuda", "-o", "c.npy")
+    assert np.array_equal(np.load("c.npy"), A @ B)
+
+
+def test_a_long_run_shows_its_slices_on_a_terminal_only(dotgen, capsys, monkeypatch):
+    operands = np.random.default_rng(0).integers(-9, 9, (3, 200, 200))
+    np.savez("x.npz", *operands)
+    arguments = ["run", "ij,jk,ki->i", "x.npz", "--max-bytes", "150kB", "-o", "c.npy"]
+    timed = contract._timed
+    monkeypatch.setattr(contract, "_timed", lambda *given: (timed(*given), time.sleep(0.1))[0])
+    monkeypatch.setattr(contract, "_WARM_SECONDS", 0)
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "_REDRAW_SECONDS", 0.01)
+    assert main(arguments) == 0
+    assert capsys.readouterr().err == ""
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert main(arguments) == 0
+    *_, last, erased, end = capsys.readouterr().err.split("\r")
+    assert "100%" in last
+    assert erased.strip() == end == ""
+    assert np.array_equal(np.load("c.npy"), np.diag(operands[0] @ operands[1] @ operands[2]))
 
 
 @pytest.mark.parametrize(
