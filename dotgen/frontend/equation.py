@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
 
 from dotgen.core.errors import ArgumentError, LimitError, ShapeError, SpecError, brief
@@ -95,7 +96,7 @@ def labelled_equation(spec: Spec, shapes: Sequence[Shape]) -> tuple[Equation, li
 
 def read_shape(shape: Any, owner: str) -> Shape:
     """Return a shape that the user gave in place of an array."""
-    if not isinstance(shape, tuple | list) or not all(hasattr(size, "__index__") for size in shape):
+    if not isinstance(shape, tuple | list) or not all(isinstance(size, Integral) for size in shape):
         raise ArgumentError(f"the shape of {owner} must be a tuple of integers, not {brief(shape)}")
     if len(shape) > MAX_RANK:
         raise LimitError(f"{owner} has {len(shape):,} axes, and the limit is {MAX_RANK}")

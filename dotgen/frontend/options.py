@@ -1,7 +1,7 @@
 """Check a call's keyword arguments."""
 
+import math
 import numbers
-import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,7 +86,7 @@ def read_byte_limit(value: Any) -> int | None:
     limit: Any = value
     if not limit > 0:
         raise OptionError(f"max_bytes must be positive, not {brief(value)}")
-    return int(min(limit, 2**200))
+    return 2**200 if limit == math.inf else min(int(limit), 2**200)
 
 
 def _choice(what: str, value: Any, choices: dict[str, str]) -> str:
@@ -102,13 +102,14 @@ def _factor(what: str, value: Any) -> complex:
     """Return a number as the simplest of int, float and complex that holds it."""
     if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
         value = value.item()
-    if isinstance(value, int):
-        if abs(value) > sys.float_info.max:
-            raise OptionError(f"{what} is too large")
-        return int(value)
     if not isinstance(value, numbers.Complex):
         raise ArgumentError(f"{what} must be a number, not {brief(value)}")
-    number = complex(value)
+    try:
+        number = complex(value)
+    except OverflowError:
+        raise OptionError(f"{what} is too large") from None
+    if isinstance(value, int):
+        return int(value)
     if number.imag:
         return number
     return int(number.real) if number.real.is_integer() else number.real

@@ -59,7 +59,10 @@ def is_regular(array: Array) -> bool:
 def regular_copy(array: Array) -> Array:
     """Return a regular array with the same values. A broadcast axis stays broadcast."""
     core = array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
-    return np.broadcast_to(core.astype(array.dtype.newbyteorder("=")), array.shape)
+    try:
+        return np.broadcast_to(core.astype(array.dtype.newbyteorder("=")), array.shape)
+    except MemoryError:
+        raise out_of_memory("the copy of a swapped or unaligned operand", core.nbytes) from None
 
 
 def diagonal_view(array: Array, targets: Sequence[int]) -> Array:

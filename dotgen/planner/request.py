@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from math import inf
+from math import inf, isfinite
 from numbers import Real
 from typing import Any, Literal, NamedTuple
 
@@ -59,8 +59,10 @@ def read_request(optimize: Any) -> Request:
         elif steps[0] == "einsum_path":
             return Request(path=steps[1:])
         elif len(steps) == 2 and isinstance(steps[1], Real):
-            limit = float(steps[1])
-            return read_request(steps[0])._replace(limit=limit if limit >= 0 else inf)
+            limit: Any = steps[1]
+            return read_request(steps[0])._replace(
+                limit=float(limit) if limit >= 0 and _is_finite(limit) else inf
+            )
     elif not isinstance(optimize, type):
         if hasattr(optimize, "get_path"):  # a cotengra tree
             return Request(path=optimize.get_path())
@@ -74,5 +76,12 @@ def read_request(optimize: Any) -> Request:
 def check_seconds(seconds: Any) -> None:
     if isinstance(seconds, bool) or not isinstance(seconds, Real):
         raise ArgumentError(f"search_seconds must be a number, not {brief(seconds)}")
-    if not 0 <= float(seconds) < inf:
-        raise OptionError(f"search_seconds must be finite and not negative, not {seconds}")
+    if not _is_finite(seconds) or seconds < 0:
+        raise OptionError(f"search_seconds must be finite and not negative, not {brief(seconds)}")
+
+
+def _is_finite(number: Any) -> bool:
+    try:
+        return isfinite(number)
+    except OverflowError:
+        return False

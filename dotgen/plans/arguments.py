@@ -92,10 +92,10 @@ def _read_positions(constants: Any, count: int) -> frozenset[int]:
 
 
 def _backend(device: str) -> Backend:
+    if not isinstance(device, str) or device not in ("cpu", "cuda"):
+        raise OptionError(f"device must be 'cpu' or 'cuda', not {brief(device)}")
     if device == "cpu":
         return CPU
-    if device != "cuda":
-        raise OptionError(f"device must be 'cpu' or 'cuda', not {brief(device)}")
     from dotgen.backends.cuda.backend import planning_backend
 
     return planning_backend()

@@ -11,6 +11,8 @@ from dotgen.lowering.contraction import Contraction
 _BLAS_DTYPES = (dtypes.FLOAT32, dtypes.FLOAT64, *dtypes.COMPLEXES)
 # BLAS adds its blocks of k one after another, which is accurate enough only up to about here.
 _LONGEST_SUM = 2**15
+# OpenBLAS gives products up to this size to kernels that add term by term.
+_UNBLOCKED_WORK, _LONGEST_UNBLOCKED_SUM = 10**6, 512
 _LARGEST_INDEX = 2**31 - 1
 
 
@@ -25,8 +27,9 @@ def accepts(work: Contraction) -> bool:
     if not len(work.m) == len(work.n) == len(work.k) == 1:
         return False
     (m,), (n,), (k,) = work.m, work.n, work.k
+    may_be_unblocked = dtype == dtypes.FLOAT32 and m.extent * n.extent * k.extent <= _UNBLOCKED_WORK
     return (
-        k.extent <= _LONGEST_SUM
+        k.extent <= (_LONGEST_UNBLOCKED_SUM if may_be_unblocked else _LONGEST_SUM)
         and _is_matrix(m.extent, m.lhs, k.extent, k.lhs)
         and _is_matrix(k.extent, k.rhs, n.extent, n.rhs)
         and _is_matrix(m.extent, m.out, n.extent, n.out)
