@@ -20,19 +20,24 @@ class Case(NamedTuple):
     stores: list  # all the memory of the operands and of `out`, gaps included
 
     def check(self, *engines):
-        """Fail unless each einsum function returns the right result and writes nowhere else."""
+        """Fail unless each einsum function is right and writes nowhere else."""
+        list(self.results(engines))
+
+    def results(self, engines):
+        """Check as `check` does, and yield each result while it is still there."""
         wanted = reference.expected(self.spec, *self.operands, **self.options)
         out = self.options.get("out")
         before, old = [store.copy() for store in self.stores], None if out is None else out.copy()
         for einsum in engines:
             got = einsum(self.spec, *self.operands, **self.options)
             wanted.check(got)
+            yield got
             if out is not None:
                 assert got is out, "the result is not out"
                 out[...] = old
             elif (order := self.options.get("order", "K")) in "CF":
                 assert np.asarray(got).flags[f"{order}_CONTIGUOUS"], f"the result is not in {order} order"
-            assert all(map(np.array_equal, self.stores, before)), "memory outside the result was written"
+        assert all(map(np.array_equal, self.stores, before)), "memory outside the result was written"
 
     def __str__(self):
         def show(x):
@@ -52,14 +57,17 @@ def random_case(seed, number, work=20_000, elements=None, dtypes=DTYPES):
     if rng.random() < 0.25:
         types = [_pick(rng, dtypes) for _ in types]
     options, result = _options(rng, types, dtypes)
-    # The integers that become floats stay small, so that nothing overflows on the way.
-    whole = result.kind not in "biu" and rng.random() < 0.6
-    operands, stores = [], []
+    # Whole floats are checked exactly, and need no slow reference in long double.
+    whole = result.kind not in "biu" and (rng.random() < 0.6 or work > 10**6)
+    operands, stores, plain = [], [], rng.random() < 0.15
     for term, dtype in zip(terms, types, strict=True):
         stretched = _pick(rng, term) if term and rng.random() < 0.05 else None
         shape = [1 if label == stretched else sizes[label] for label in term]
+        # The integers that become floats stay small, so that nothing overflows on the way.
         small = whole or (dtype.kind in "iu" and result.kind not in "biu")
-        operand, store = scatter(rng, values(rng, shape, dtype, small), aliased=True, irregular=True)
+        operand = store = values(rng, shape, dtype, small)
+        if not plain:
+            operand, store = scatter(rng, operand, aliased=True, irregular=True)
         operands.append(operand)
         stores.append(store)
     if rng.random() < 0.35:
@@ -87,7 +95,9 @@ def _network(rng, count, work, elements):
     for term in terms[:-1]:
         if term and rng.random() < 0.06:
             term.append(_pick(rng, term))
-    shares = rng.dirichlet([_pick(rng, [0.7, 3, 30])] * len(labels)) * np.log(work) * rng.uniform(0.5, 1)
+    shares = rng.dirichlet([_pick(rng, [0.7, 3, 30])] * len(labels)) * max(
+        0, np.log(work) - rng.uniform(0, 3)
+    )
     sizes = {label: _extent(rng, np.exp(share)) for label, share in zip(labels, shares, strict=True)}
     for term in terms:
         while prod(sizes[label] for label in term) > elements:

@@ -20,3 +20,12 @@ def engine(request):
 def cpu_engine(request):
     """The CPU routes that a user gets, and then each of them forced."""
     return available(request.param)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run the long tests at full size, on every route")
+
+
+@pytest.fixture(scope="session")
+def full(request):
+    return request.config.getoption("--full")

@@ -1,5 +1,6 @@
 """The public functions, tied to one way of running them."""
 
+import shutil
 from functools import wraps
 from importlib.util import find_spec
 
@@ -15,10 +16,11 @@ class Engine:
 
     `name` is a CPU route to force wherever it accepts a step, `"native"` for the routes that a user gets,
     `"cuda"` for the CUDA backend on the emulator, or `"cuda:ROUTE"` to force one of its routes.
+    `space` is an emulated GPU other than the default one.
     """
 
-    def __init__(self, name):
-        self.name = name
+    def __init__(self, name, space=None):
+        self.name, self.space = name, space
 
     def __repr__(self):
         return f"Engine({self.name!r})"
@@ -32,7 +34,7 @@ class Engine:
         if self.name.startswith("cuda"):
             from tests.emulator import emulated
 
-            function = emulated(function)
+            function = emulated(function, self.space)
 
         @wraps(function)
         def forced(*arguments, **options):
@@ -47,6 +49,6 @@ def available(name):
     """Return the engine, or skip the test if this installation lacks it."""
     if name in ("packed", "small", "stream") and find_spec("dotgen._native") is None:
         pytest.skip("the CPU extension is not built")
-    if name.startswith("cuda"):
-        pytest.importorskip("tests.emulator")
+    if name.startswith("cuda") and not shutil.which("g++"):
+        pytest.skip("the emulator needs g++")
     return Engine(name)

@@ -36,6 +36,8 @@ class Expected(NamedTuple):
         got = np.asarray(got)
         assert native(got.dtype) == self.low.dtype, f"got {got.dtype}, expected {self.low.dtype}"
         assert got.shape == self.low.shape, f"got shape {got.shape}, expected {self.low.shape}"
+        if self.low is self.high and got.dtype == self.low.dtype and got.tobytes() == self.low.tobytes():
+            return
         wrong = np.zeros(got.shape, bool)
         for part, low, high in zip(*map(_parts, (got, *self)), strict=True):
             wrong |= ~(((low <= part) & (part <= high)) | ((part != part) & (low != low)))
@@ -90,7 +92,8 @@ def expected(
         else:
             low, high = _bounds(terms, output, operands, alpha, beta, old, result, precision)
         final = result if out is None else native(out.dtype)
-        return Expected(np.asarray(low).astype(final), np.asarray(high).astype(final))
+        lowest = np.asarray(low).astype(final, "C")
+        return Expected(lowest, lowest if high is low else np.asarray(high).astype(final))
 
 
 def promote(*dtypes):
@@ -155,6 +158,8 @@ def _bounds(terms, output, operands, alpha, beta, old, result, precision):
     value = _contract(terms, output, inputs)
     value = value if alpha == 1 else alpha * value
     value = value + beta * old if beta else value
+    if not np.any(error):
+        return [np.asarray(value).astype(accumulator).astype(result)] * 2
     error = error * (1 + 1j) if result.kind == "c" else error
     return [np.asarray(end).astype(accumulator).astype(result) for end in (value - error, value + error)]
 

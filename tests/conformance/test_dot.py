@@ -62,12 +62,13 @@ def test_product_of_exponentials(engine, dtype, tolerance):
 
 
 @pytest.mark.parametrize("dtype", [*BASIC, "complex128", "int32"])
-def test_matrix_products_in_every_layout(engine, dtype):
+def test_matrix_products_in_every_layout(engine, dtype, full):
     small = [(1, 23, 42), (23, 1, 42), (23, 42, 1), (1, 23, 1), (1, 1, 1), (12, 117, 7)]
     for m, k, n in [*small, (270, 270, 520), (260, 3, 520)]:
         lhs, rhs = (values(0, shape, dtype, whole=k == 270) for shape in ((m, k), (k, n)))
         wanted = expected("mk,kn->mn", lhs, rhs)
-        for left, right in LAYOUTS:
+        is_slow = k == 270 and engine.name == "cuda" and dtype != "float16" and not full
+        for left, right in LAYOUTS[:1] if is_slow else LAYOUTS:
             wanted.check(engine.dot_general(lhs.copy(left), rhs.copy(right), MATRICES))
 
 

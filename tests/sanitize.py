@@ -1,0 +1,68 @@
+"""Run the native tests under AddressSanitizer and UBSan: `python -m tests.sanitize [PYTHON ARGUMENTS]`.
+
+The extensions are built in a copy of the tree. Arguments replace the default runs, so that a report can be
+repeated, as in `python -m tests.sanitize -m tests.soak cpu --case 17`. Needs Linux and GCC.
+"""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+SANITIZERS = "-fsanitize=address,undefined,float-cast-overflow"
+# Python builds extensions with -fwrapv, which would hide signed overflow from UBSan.
+FLAGS = f"{SANITIZERS} -fno-sanitize-recover=all -fno-wrapv -O1 -g1 -UNDEBUG -D_GLIBCXX_ASSERTIONS"
+
+# Left out: the tests that cap or measure memory, which AddressSanitizer's own mappings would upset.
+TESTS = ["conformance/test_arithmetic.py", "conformance/test_arrays.py", "conformance/test_out.py"]
+RUNS = [
+    ["-m", "tests.soak", "cpu", "--seed", "1", "--seconds", "40"],
+    ["-m", "pytest", "-q", "--capture=sys", "-k", "not cuda and not numpy", *(f"tests/{t}" for t in TESTS)],
+]
+
+
+def build(folder, compiler):
+    for name in ("dotgen", "kernels", "tests"):
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("*.so"))
+    for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, folder)
+    # A wrapper, because setup.py puts its own flags after those of the environment.
+    wrapper = folder / "sanitizing-g++"
+    wrapper.write_text(f'#!/bin/sh\nexec {shlex.join(compiler)} "$@" {FLAGS}\n')
+    wrapper.chmod(0o755)
+    command = [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"]
+    subprocess.run(command, cwd=folder, env={**os.environ, "CC": wrapper, "CXX": wrapper}, check=True)
+    # The extensions are optional, so a failed build would otherwise leave only the fallbacks to test.
+    for name in ("_native", "_search"):
+        binaries = [path.read_bytes() for path in (folder / "dotgen").glob(f"{name}.*so")]
+        if not any(b"__asan_report" in binary and b"__ubsan_handle" in binary for binary in binaries):
+            sys.exit(f"dotgen.{name} was not built with the sanitisers")
+
+
+def main():
+    compiler = shlex.split(os.environ.get("CXX", "g++"))
+    # AddressSanitizer must load first, and can follow C++ exceptions only if libstdc++ is there by then.
+    libraries = [
+        subprocess.check_output([*compiler, f"-print-file-name={name}"], text=True).strip()
+        for name in ("libasan.so", "libstdc++.so")
+    ]
+    environment = {
+        **os.environ,
+        "LD_PRELOAD": " ".join(libraries),
+        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1:malloc_context_size=2",
+        "UBSAN_OPTIONS": "print_stacktrace=1",
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        build(Path(folder), compiler)
+        for arguments in [sys.argv[1:]] if sys.argv[1:] else RUNS:
+            if status := subprocess.call([sys.executable, *arguments], cwd=folder, env=environment):
+                sys.exit(status)
+
+
+if __name__ == "__main__":
+    main()
