@@ -14,7 +14,7 @@ NATIVE := $(shell find kernels -name '*.cpp' -o -name '*.h')
 run: $(VENV)/dotgen.done
 	$(BIN)/dotgen run 'bqhd,bkhd->bhqk' 8x256x12x64 8x256x12x64 $(if $(CUDA),--device cuda)
 
-test: $(VENV)/test.done
+test: $(VENV)/test.done $(VENV)/cuda-checks.done
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal
 
 lint: $(VENV)/lint.done
@@ -30,6 +30,9 @@ bench: $(VENV)/test.done $(VENV)/peers.done
 soak: $(VENV)/test.done
 	$(BIN)/python -m tests.soak
 
+sanitize: $(VENV)/test.done
+	$(BIN)/python -m tests.sanitize
+
 clean:
 	rm -rf $(VENV) build dotgen.egg-info dotgen/*.so
 
@@ -44,4 +47,10 @@ $(VENV)/dotgen.done: $(VENV)/pip.done pyproject.toml setup.py $(NATIVE)
 
 $(VENV)/test.done $(VENV)/peers.done $(VENV)/lint.done: $(VENV)/%.done: pyproject.toml | $(VENV)/dotgen.done
 	$(PIP) install --quiet --group $*
+	touch $@
+
+# Two builds of CuPy cannot share an environment. Of CUTLASS, only the CuTe headers are read.
+$(VENV)/cuda-checks.done: pyproject.toml | $(VENV)/dotgen.done
+	$(if $(filter 12,$(CUDA)),,$(PIP) install --quiet --group cuda-checks)
+	$(PIP) install --quiet --no-deps nvidia-cutlass==4.2.0.0
 	touch $@

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from dotgen.backends.cpu.backend import CPU
 from dotgen.backends.interface import Backend, Route, forced_route
 from dotgen.core.errors import OptionError, brief
 from dotgen.interop.space import Space
@@ -35,11 +36,16 @@ def compile_graph(
 
 
 def _checked_route(backend: Backend) -> str | None:
+    """A route of the other backend is no error: one program may use both."""
     forced = forced_route()
-    if forced is not None and forced not in backend.route_names:
+    if forced is None or forced in backend.route_names:
+        return forced
+    from dotgen.backends.cuda.backend import ROUTE_NAMES
+
+    if forced not in (*CPU.route_names, *ROUTE_NAMES):
         names = ", ".join(backend.route_names)
         raise OptionError(f"DOTGEN_ROUTE is {brief(forced)}, but the {backend.name} routes are {names}")
-    return forced
+    return None
 
 
 class Executable:
