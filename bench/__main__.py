@@ -21,7 +21,7 @@ from dotgen.cli.files import write_atomically
 from dotgen.core.dtypes import BY_NAME
 
 # The races end by then, which leaves the other benchmarks their part of eight minutes.
-_RACE_SECONDS = 330
+_RACE_SECONDS = 360
 # A roofline says nothing of a case this small, so it is not measured for such cases alone.
 _TINY_BYTES = 2**16
 

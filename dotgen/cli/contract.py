@@ -61,12 +61,16 @@ def run(options: Namespace) -> None:
 
 
 def explain(options: Namespace) -> None:
+    plot = None if options.plot is None else Path(options.plot)
+    if plot is not None and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise OptionError(f"--plot takes a .png, .svg or .pdf file, not {brief(options.plot)}")
     _, planned = _plan(options)
-    if options.plot is not None:
-        _save_plot(Path(options.plot), planned)
+    if plot is not None:
+        figure = planned.plot()
+        files.write_atomically(plot, lambda file: figure.savefig(file, format=plot.suffix.lower()[1:]))
     print(planned.explain())
-    if options.plot is not None:
-        print(f"The plot is in {options.plot}")
+    if plot is not None:
+        print(f"The plot is in {plot}")
 
 
 def _plan(options: Namespace) -> tuple[list[Operand], Plan]:
@@ -130,14 +134,6 @@ def _routes(planned: Plan) -> str:
     counts = Counter(step.route for step in planned.steps)
     names = [name if len(planned.steps) == 1 else f"{name} x{count}" for name, count in counts.items()]
     return ", ".join(names) or "none"
-
-
-def _save_plot(path: Path, planned: Plan) -> None:
-    kind = path.suffix.lower().removeprefix(".")
-    if kind not in ("png", "svg", "pdf"):
-        raise OptionError(f"--plot takes a .png, .svg or .pdf file, not {brief(str(path))}")
-    figure = planned.plot()
-    files.write_atomically(path, lambda file: figure.savefig(file, format=kind))
 
 
 def _save(path: Path, result: Array) -> str:
