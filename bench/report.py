@@ -17,7 +17,9 @@ def facts(race: Race, roofline: Roofline) -> dict[str, str]:
     """Return the lines of the heading that come from the measurements."""
     ceilings = [f"{dtype} GEMM {describe_rate(rate, 'FLOP')}" for dtype, rate in roofline.flops.items()]
     ceilings += [f"copy {describe_rate(roofline.bytes, 'B')}"] if roofline.bytes else []
-    absent = [name for name in race.engines if name not in ("dotgen", *race.peers())]
+    first = next(iter(race.rows.values()))
+    loaded = ("dotgen", *race.peers())
+    absent = [f"{name} ({_text(first[name].message[:80])})" for name in race.engines if name not in loaded]
     return {
         "Peers": ", ".join(f"{name} {race.version(name)}".strip() for name in race.peers()),
         "Not available": ", ".join(absent),

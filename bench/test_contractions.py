@@ -23,7 +23,7 @@ def engine(name, device):
     except Exception as error:
         if name == "dotgen" or name not in engines.NAMES[device]:
             raise
-        pytest.skip(f"cannot be loaded: {error}")
+        pytest.skip(str(error))
     # Starting thread pools and library handles is no part of any case's first call.
     loaded.prepare(_OPENING, data.operands(_OPENING)).call()
     return loaded
