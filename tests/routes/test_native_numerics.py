@@ -1,0 +1,130 @@
+"""Rounding, special values and activations on the native routes."""
+
+import numpy as np
+import pytest
+
+pytest.importorskip("dotgen._native")
+
+from dotgen.backends.cpu.native import ROUTES
+from dotgen.core.activations import DEFINITIONS, Activation
+from dotgen.core.epilogue import Epilogue
+from tests.arrays import values
+from tests.reference import BFLOAT16, DTYPES, HALVES, assert_same
+from tests.routes.native_steps import Arrays, describe, rank, run
+
+
+def product(lhs, rhs, route, accumulator=None):
+    """Return `bmk,bnk->bmn`."""
+    out = np.empty((*lhs.shape[:2], rhs.shape[1]), accumulator or lhs.dtype)
+    arrays = Arrays(lhs, rhs, None, out)
+    run(describe(arrays, (1, 1, 1, 1), out.dtype), arrays, route)
+    return out
+
+
+def copy(x, dtype, accumulator=None, **options):
+    arrays = Arrays(x, None, None, np.empty(x.shape, dtype))
+    run(describe(arrays, (0, x.ndim, 0, 0), accumulator or dtype, **options), arrays)
+    return arrays.out
+
+
+def repeated(value, shape, dtype="float32"):
+    """Return equal values in little memory, with the last axis contiguous."""
+    return np.broadcast_to(np.full(shape[-1], value, dtype), shape)
+
+
+@pytest.mark.parametrize("value", [0.1, 1 / 3])
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_hundred_million_equal_products_sum_to_five_digits(route, value):
+    m = 2 if route == "packed" else 1
+    lhs, rhs = repeated(value, (m, 10**5, 1000)), repeated(0.7, (10**5, 1000))
+    arrays = Arrays(lhs, rhs, None, np.empty(m, "float32"))
+    assert run(describe(arrays, (0, 1, 0, 2), "float32"), arrays, route) == route
+    assert arrays.out == pytest.approx(1e8 * float(lhs.flat[0]) * float(rhs.flat[0]), rel=1e-5)
+
+
+@pytest.mark.parametrize("value", [0.1, 0.9, 1 / 3, 1.999])
+@pytest.mark.parametrize("terms", [255, 8000, 300_000])
+@pytest.mark.parametrize("summed_is_contiguous", [False, True])
+def test_equal_terms_sum_to_five_digits_along_either_axis(summed_is_contiguous, terms, value):
+    x = repeated(value, (40, terms)) if summed_is_contiguous else repeated(value, (terms, 40)).T
+    arrays = Arrays(x, None, None, np.empty(40, "float32"))
+    run(describe(arrays, (0, 1, 0, 1), "float32"), arrays)
+    assert arrays.out == pytest.approx(terms * float(x[0, 0]), rel=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+@pytest.mark.parametrize("route", ROUTES)
+def test_an_infinity_reaches_only_its_own_results(route, dtype):
+    lhs, rhs = np.ones((3, 7, 21), dtype), np.ones((3, 19, 21), dtype)
+    lhs[1, 2, 0], rhs[2, 18, 20], rhs[1, 5, 0] = np.inf, -np.inf, 0
+    with np.errstate(invalid="ignore"):
+        wanted = (lhs[:, :, None] * rhs[:, None]).sum(-1)
+    assert np.isnan(wanted[1, 2, 5])
+    assert_same(product(lhs, rhs, route), wanted)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_complex_sum_keeps_an_infinity_whole(transposed):
+    x = np.ones((40, 40), "complex64")
+    x[3, 3] = complex(np.inf, 1)
+    arrays = Arrays(x.T if transposed else x, None, None, np.empty(40, x.dtype))
+    run(describe(arrays, (0, 1, 0, 1), x.dtype), arrays)
+    assert_same(arrays.out, x.sum(0))
+
+
+@pytest.mark.parametrize(("left", "right"), [(2.0**-130, 4), (4, 2.0**-130), (2.0**-70, 2.0**-70)])
+@pytest.mark.parametrize("dtype", [BFLOAT16, "float32"])
+@pytest.mark.parametrize("route", ROUTES)
+def test_subnormal_factors_and_products_are_kept(route, dtype, left, right):
+    lhs, rhs = np.full((1, 40, 33), left, dtype), np.full((1, 50, 33), right, dtype)
+    assert_same(product(lhs, rhs, route, "float32"), np.full((1, 40, 50), 33 * left * right, "float32"))
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_any_byte_but_zero_is_true(route):
+    lhs, rhs = np.full((2, 20, 70), 2, "uint8"), np.full((2, 30, 70), 128, "uint8")
+    got = product(lhs.view(bool), rhs.view(bool), route)
+    assert_same(got.view("uint8"), np.ones((2, 20, 30), "uint8"))
+    assert_same(product(lhs.view(bool), rhs.view(bool), route, "int32"), np.full((2, 20, 30), 70, "int32"))
+
+
+@pytest.mark.parametrize("half", HALVES, ids=str)
+def test_every_half_widens_exactly(half):
+    every = np.arange(2**16, dtype="uint16").view(half)
+    for wide in ("float32", "float64"):
+        with np.errstate(invalid="ignore"):
+            assert_same(copy(every, wide), every.astype(wide))
+
+
+@pytest.mark.parametrize("half", HALVES, ids=str)
+def test_halves_round_to_nearest_even(half):
+    # The low bits put each value on a tie of either type, or just beside one.
+    low = np.array([0, 1, 0xFFF, 0x1000, 0x1001, 0x3000, 0x7FFF, 0x8000, 0x8001, 0xF000], "uint32")
+    x = (np.arange(2**16, dtype="uint32")[:, None] << 16 | low).view("float32").ravel()
+    with np.errstate(all="ignore"):
+        assert_same(copy(x, half, "float32"), x.astype(half))
+
+
+@pytest.mark.parametrize("target", [dtype for dtype in DTYPES if dtype not in HALVES], ids=str)
+def test_operands_convert_as_numpy_casts(target):
+    for source in DTYPES:
+        if rank(source) <= rank(target):
+            x = values(0, (5, 41), source).T
+            assert_same(copy(x, target), x.astype(target))
+
+
+def test_a_copy_keeps_the_sign_of_zero():
+    assert np.signbit(copy(np.full((40, 50), -0.0).T, "float64")).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", DEFINITIONS)
+def test_activations_are_right_to_a_few_places(name, dtype):
+    info = np.finfo(dtype)
+    sizes = np.geomspace(float(info.smallest_subnormal), 1e30, 500), np.linspace(0, 800, 8001)
+    x = np.concatenate([*sizes, np.linspace(0, 3, 3001), [np.inf, np.nan]]).astype(dtype)
+    x = np.concatenate([x, -x])
+    got = copy(x, dtype, epilogue=Epilogue(activation=Activation(name, 0.5, 0)))
+    with np.errstate(all="ignore"):
+        wanted = DEFINITIONS[name](x.astype(np.longdouble), 0.5, 0).astype(dtype)
+        np.testing.assert_allclose(got, wanted, rtol=4 * info.eps, atol=800 * info.smallest_subnormal)

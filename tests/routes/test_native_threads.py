@@ -1,0 +1,117 @@
+"""The pool: the same bits on every run, many callers, fork and Ctrl-C."""
+
+import os
+import signal
+import threading
+import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+_native = pytest.importorskip("dotgen._native")
+
+from dotgen.backends.cpu import native  # noqa: E402
+from tests.arrays import values  # noqa: E402
+from tests.routes.native_steps import Arrays, describe, run  # noqa: E402
+
+
+def product(lhs, rhs, route=None):
+    """Return `bmk,bnk->bmn`."""
+    arrays = Arrays(lhs, rhs, None, np.empty((*lhs.shape[:2], rhs.shape[1]), lhs.dtype))
+    run(describe(arrays, (1, 1, 1, 1), lhs.dtype), arrays, route)
+    return arrays.out
+
+
+def threaded_product_is_right():
+    lhs, rhs = values(0, (2, 200, 300), "float32", whole=True), values(1, (2, 150, 300), "float32", whole=True)
+    return np.array_equal(product(lhs, rhs), np.einsum("bmk,bnk->bmn", lhs, rhs))
+
+
+def endless_product(route):
+    """It would take hours, and little memory."""
+    ones = np.broadcast_to(np.ones(1000, "float32"), (16, 32, 10**9, 1000))
+    arrays = Arrays(ones, ones, None, np.empty((16, 32, 32), "float32"))
+    run(describe(arrays, (1, 1, 1, 2), "float32"), arrays, route)
+
+
+@pytest.mark.parametrize(("batch", "m", "n", "k"), [(1, 1, 1, 10**6), (1, 9, 7, 10**5), (3, 130, 90, 700)])
+@pytest.mark.parametrize("route", native.ROUTES)
+def test_a_step_gives_the_same_bits_whoever_runs_its_tasks(route, batch, m, n, k):
+    lhs, rhs = values(0, (batch, m, k), "float32"), values(1, (batch, n, k), "float32")
+    alone = product(lhs, rhs, route).tobytes()
+    # Callers that find the pool busy do all their tasks themselves.
+    with ThreadPoolExecutor(6) as callers:
+        assert set(callers.map(lambda _: product(lhs, rhs, route).tobytes(), range(12))) == {alone}
+
+
+def test_a_forked_child_has_a_pool_of_its_own():
+    assert threaded_product_is_right()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Python and JAX warn of a fork beside threads
+        child = os.fork()
+    if child == 0:
+        try:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(30)
+            os._exit(0 if threaded_product_is_right() else 1)
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.fixture
+def interrupt_soon():
+    """Return a function that has SIGINT call a handler in 50 ms, and returns that moment."""
+    previous = signal.getsignal(signal.SIGINT)
+
+    def arrange(handler):
+        signal.signal(signal.SIGINT, handler)
+        threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+        return time.monotonic() + 0.05
+
+    yield arrange
+    signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.parametrize("route", native.ROUTES)
+def test_ctrl_c_stops_a_kernel_within_a_second(route, interrupt_soon):
+    sent = interrupt_soon(signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        endless_product(route)
+    assert time.monotonic() - sent < 1
+    assert threaded_product_is_right()
+
+
+def test_a_signal_handler_may_run_a_step_in_the_middle_of_another(interrupt_soon):
+    def handler(*_):
+        raise LookupError(threaded_product_is_right())
+
+    interrupt_soon(handler)
+    with pytest.raises(LookupError, match="True"):
+        endless_product("packed")
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "complex128"])
+@pytest.mark.parametrize("route", native.ROUTES)
+def test_scratch_stays_under_32_mb(route, dtype):
+    for batch, m, n, k in [(1, 10**5, 10**5, 10**5), (1, 700, 700, 10**9), (10**5, 300, 300, 300)]:
+        shapes = (batch, m, k), (batch, n, k), (batch, m, n)
+        lhs, rhs, out = (
+            np.lib.stride_tricks.as_strided(np.empty(1, dtype), shape, np.cumprod([16, *shape[:2]]).tolist())
+            for shape in shapes
+        )
+        work = describe(Arrays(lhs, rhs, None, out), (1, 1, 1, 1), "float32" if dtype == "float16" else dtype)
+        assert native.select(work, route).scratch_bytes <= 32 * 2**20
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"accumulator": np.dtype("int32")}, {"out_dtype": np.dtype("float64")}, {"m": ((0, 1, 0, 1, 0),)}],
+)
+def test_a_contraction_outside_the_contract_is_refused(change):
+    x = np.ones((1, 2, 2), "float32")
+    work = describe(Arrays(x, x, None, x), (1, 1, 1, 1), "float32")
+    with pytest.raises(ValueError, match="accumulator|extent"):
+        native.bind(work._replace(**change), "packed")

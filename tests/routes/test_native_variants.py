@@ -1,0 +1,46 @@
+"""The native routes on every instruction set that the machine can run, with 1, 2 and 7 threads."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+_native = pytest.importorskip("dotgen._native")
+
+ISAS = ["baseline", "avx2", "avx512", "avx512vnni"]
+ROOT = Path(__file__).parents[2]
+
+
+def python(*arguments, isa, threads):
+    """Both are read when the extension loads, so each choice takes a process."""
+    if ISAS.index(isa) > ISAS.index(_native.ISA):
+        pytest.skip(f"{isa} is not available")
+    # BLAS, which the reference uses, must not spin on seven threads.
+    settings = {"DOTGEN_ISA": isa, "OMP_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1"}
+    done = subprocess.run(
+        [sys.executable, *arguments], env=os.environ | settings, cwd=ROOT, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize(("isa", "threads"), list(zip(ISAS, [7, 1, 2, 3], strict=True)))
+def test_the_environment_sets_instruction_set_and_threads(isa, threads):
+    code = "from dotgen import _native; print(_native.ISA, _native.THREADS)"
+    assert python("-c", code, isa=isa, threads=threads).split() == [isa, str(threads)]
+
+
+@pytest.mark.parametrize("threads", [1, 2, 7])
+@pytest.mark.parametrize("isa", ISAS)
+def test_random_steps_are_exact_on_every_route(isa, threads):
+    seed = 10 * ISAS.index(isa) + threads
+    python("-m", "tests.routes.native_steps", str(seed), "350", isa=isa, threads=threads)
+
+
+@pytest.mark.parametrize(("isa", "threads"), [("baseline", 7), ("avx2", 1), ("avx512", 2)])
+def test_numerics_hold_on_the_lesser_instruction_sets(isa, threads):
+    if isa == _native.ISA:
+        pytest.skip("test_native_numerics.py runs on this one anyway")
+    python("-m", "pytest", "-qx", "tests/routes/test_native_numerics.py", isa=isa, threads=threads)
