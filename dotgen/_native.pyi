@@ -19,6 +19,9 @@ class Step:
 def estimate(contraction: tuple[Any, ...], route: int, /) -> tuple[int, float, int]:
     """Return the route, its seconds and its scratch bytes."""
 
+def faster_layout(contraction: tuple[Any, ...], /) -> tuple[int, ...]:
+    """A `dotgen.lowering.layout.Advisor`."""
+
 @final
 class Program:
     """Runs the stages of `dotgen.runtime.program`, all of whose launches are Steps."""

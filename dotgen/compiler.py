@@ -31,7 +31,8 @@ def compile_graph(
 ) -> Compiled:
     """Compile for parameters with these strides. An output whose strides are None gets the fastest."""
     outputs = order_einsums(outputs, backend)
-    schedule = form_chains(lower(parameters, strides, outputs, output_strides), backend.cache)
+    schedule = lower(parameters, strides, outputs, output_strides, backend.layout_advisor)
+    schedule = form_chains(schedule, backend.cache)
     return Compiled(schedule, select_routes(schedule, backend, _checked_route(backend), tune))
 
 

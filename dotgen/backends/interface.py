@@ -9,6 +9,7 @@ import numpy as np
 from dotgen.core.dtypes import DType
 from dotgen.core.rates import Cache, Rates
 from dotgen.lowering.contraction import Work
+from dotgen.lowering.layout import Advisor
 
 # Takes the address of each array's first element: lhs, rhs, addend and out for a contraction, with
 # 0 for an array that it lacks; the operands and then the result for a map. Safe in many threads.
@@ -47,6 +48,9 @@ class Backend(Protocol):
 
     @property
     def cache(self) -> Cache: ...
+
+    @property
+    def layout_advisor(self) -> Advisor | None: ...
 
     def select(self, work: Work, forced: str | None = None, tune: bool = False) -> Route:
         """Return the route named `forced` if it accepts the work, and otherwise the fastest."""

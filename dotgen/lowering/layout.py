@@ -1,10 +1,15 @@
 """Choose the dense layout of a step's result, where the caller leaves it open."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from dotgen.core.strides import c_strides, dense_strides
+from dotgen.lowering.contraction import Contraction
+
+# A backend's say in the layout. Given a step whose result is in C order, it returns the out strides of
+# the modes in the order in which they had better nest, fastest first, or nothing to keep C order.
+Advisor: TypeAlias = Callable[[Contraction], Sequence[int]]
 
 
 class Loop(NamedTuple):
@@ -19,10 +24,18 @@ class Loop(NamedTuple):
 _SMALL_WORK = 4096
 
 
-def choose_strides(
-    kept: Sequence[Loop], summed: Sequence[Loop], summed_next: Collection[int]
-) -> tuple[int, ...]:
-    """Return strides for the `kept` axes. The step that reads the result sums its axes `summed_next`.
+def advised_strides(shape: Sequence[int], c_order: Sequence[int], advice: Sequence[int]) -> tuple[int, ...]:
+    """Return the strides that an `Advisor` asks for. One mode may stand for several neighbouring axes."""
+    ranks = {stride: rank for rank, stride in enumerate(advice)}
+    rank, keys = 0, []
+    for axis in range(len(shape) - 1, -1, -1):
+        rank = ranks.get(c_order[axis], rank)
+        keys.append((rank, -axis))
+    return dense_strides(shape, [-axis for _, axis in sorted(keys)])
+
+
+def choose_strides(kept: Sequence[Loop], summed: Sequence[Loop]) -> tuple[int, ...]:
+    """Return strides for the `kept` axes, where the backend has no `Advisor`.
 
     The result follows the larger operand, which is the one that streams. If that operand's fastest
     axis is summed, the other operand's free axes come first, so that stores run along a vector.

@@ -13,7 +13,7 @@ from dotgen.ir.node import Node, execution_order
 from dotgen.ir.ops import DotDimensionNumbers, Sum
 from dotgen.lowering.contraction import Work
 from dotgen.lowering.describe import contraction_of, copy_of, loops_of, map_of
-from dotgen.lowering.layout import Loop, choose_strides
+from dotgen.lowering.layout import Advisor, Loop, advised_strides, choose_strides
 from dotgen.lowering.place import VIEWS, Place
 from dotgen.lowering.targets import Target, claim, claim_ahead, inside
 
@@ -71,9 +71,10 @@ def lower(
     strides: Sequence[Strides],
     outputs: Sequence[Node],
     output_strides: Sequence[Strides | None],
+    advisor: Advisor | None = None,
 ) -> Schedule:
     """Return the schedule that writes each output to its own buffer, with the strides given if any."""
-    lowering = _Lowering(len(parameters) + len(outputs))
+    lowering = _Lowering(len(parameters) + len(outputs), advisor)
     for buffer, node in enumerate(parameters):
         lowering.places[node] = Place(buffer, strides[buffer])
     results = []
@@ -85,11 +86,6 @@ def lower(
     nodes = execution_order(results)
     lowering.intermediates, lowering.in_place = claim_ahead(nodes, lowering.targets, lowering.next_buffer)
     lowering.next_buffer += len(lowering.intermediates)
-    for node in nodes:
-        if node.op == "dot_general":
-            lowering.summed_next.update(
-                zip(node.inputs, node.attributes.dimension_numbers.contracting, strict=False)
-            )
     for node in nodes:
         if node not in lowering.places:
             lowering.add(node)
@@ -113,12 +109,12 @@ def _copied(node: Node) -> Node:
 class _Lowering:
     """A schedule as it grows."""
 
-    def __init__(self, first_free_buffer: int) -> None:
+    def __init__(self, first_free_buffer: int, advisor: Advisor | None) -> None:
+        self.advisor = advisor
         self.next_buffer = first_free_buffer
         self.places: dict[Node, Place] = {}
         self.targets: dict[Node, Target] = {}
         self.in_place: set[tuple[Node, int]] = set()
-        self.summed_next: dict[Node, tuple[int, ...]] = {}
         self.constants: dict[int, np.ndarray[Any, Any]] = {}
         self.intermediates: dict[int, int] = {}
         self.instructions: list[Instruction] = []
@@ -183,11 +179,20 @@ class _Lowering:
             fill = Sum(tuple(range(len(node.shape))), accumulator, form.attributes.epilogue)
             self._contract(node, ops.reduce_sum((zeros, *addend), fill, node.dtype))
             return
+        work = None
+        target = self.targets.get(node) or Target(self._intermediate(node), None)
+        if self.advisor and target.strides is None and 0 not in node.shape:
+            strides = c_strides(node.shape)
+            work = contraction_of(form, places, kept, summed, strides)
+            if advice := self.advisor(work):
+                work, strides = None, advised_strides(node.shape, strides, advice)
+            target = Target(target.buffer, strides, target.offset)
+        self.targets[node] = target
         out = self._place_result(node, kept, summed)
         if 0 not in node.shape:
             slots = [*map(self._slot, operands), *[NO_SLOT] * (2 - count)]
             slots += [self._slot(addend[0]) if addend else NO_SLOT, self._slot(node)]
-            work = contraction_of(form, places, kept, summed, out.strides)
+            work = work or contraction_of(form, places, kept, summed, out.strides)
             numbers = form.attributes.dimension_numbers if count == 2 else None
             self.instructions.append(Instruction(work, tuple(slots), node.shape, numbers))
 
@@ -205,7 +210,7 @@ class _Lowering:
     def _place_result(self, node: Node, kept: Sequence[Loop], summed: Sequence[Loop]) -> Place:
         buffer, strides, offset = self.targets.get(node) or (self._intermediate(node), None, 0)
         if strides is None:
-            strides = choose_strides(kept, summed, self.summed_next.get(node, ()))
+            strides = choose_strides(kept, summed)
         place = self.places[node] = Place(buffer, strides, offset)
         return place
 

@@ -6,6 +6,7 @@
 #include "binding.h"
 #include "calls/calls.h"
 #include "machine.h"
+#include "plan/routes.h"
 
 namespace dotgen {
 namespace {
@@ -59,13 +60,32 @@ PyObject* estimate_function(PyObject*, PyObject* arguments) {
                        static_cast<Py_ssize_t>(found.scratch_bytes));
 }
 
+PyObject* faster_layout_function(PyObject*, PyObject* encoded) {
+  Contraction contraction;
+  std::vector<Index> order;
+  if (!read_contraction(encoded, &contraction) ||
+      !run_guarded(0, [&] { order = faster_layout(contraction); }))
+    return nullptr;
+  PyObject* strides = PyTuple_New(order.size());
+  for (std::size_t i = 0; strides && i < order.size(); ++i) {
+    if (PyObject* stride = PyLong_FromLongLong(order[i])) {
+      PyTuple_SET_ITEM(strides, i, stride);
+    } else {
+      Py_CLEAR(strides);
+    }
+  }
+  return strides;
+}
+
 PyType_Slot step_slots[] = {{Py_tp_new, reinterpret_cast<void*>(step_new)},
                             {Py_tp_dealloc, reinterpret_cast<void*>(step_dealloc)},
                             {Py_tp_call, reinterpret_cast<void*>(step_call)},
                             {}};
 PyType_Spec step_spec{"dotgen._native.Step", sizeof(StepObject), 0, Py_TPFLAGS_DEFAULT, step_slots};
 
-PyMethodDef functions[] = {{"estimate", estimate_function, METH_VARARGS, nullptr}, {}};
+PyMethodDef functions[] = {{"estimate", estimate_function, METH_VARARGS, nullptr},
+                           {"faster_layout", faster_layout_function, METH_O, nullptr},
+                           {}};
 PyModuleDef definition{
     PyModuleDef_HEAD_INIT, "dotgen._native", "The CPU kernels.", -1, functions, {}, {}, {}, {}};
 

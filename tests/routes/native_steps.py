@@ -35,9 +35,7 @@ class Arrays(NamedTuple):
 
 def describe(arrays, ranks, accumulator, **options):
     """Return the contraction of arrays that have so many batch, m, n and k axes."""
-    labels = {
-        group: [(group, i) for i in range(count)] for group, count in zip("bmnk", ranks, strict=True)
-    }
+    labels = {group: [(group, i) for i in range(count)] for group, count in zip("bmnk", ranks, strict=True)}
     extents, strides = {}, []
     for array, groups in zip(arrays, ("bmk", "bnk", "bmn", "bmn"), strict=True):
         own = [label for group in groups for label in labels[group]] if array is not None else []

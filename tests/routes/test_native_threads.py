@@ -25,7 +25,10 @@ def product(lhs, rhs, route=None):
 
 
 def threaded_product_is_right():
-    lhs, rhs = values(0, (2, 200, 300), "float32", whole=True), values(1, (2, 150, 300), "float32", whole=True)
+    lhs, rhs = (
+        values(0, (2, 200, 300), "float32", whole=True),
+        values(1, (2, 150, 300), "float32", whole=True),
+    )
     return np.array_equal(product(lhs, rhs), np.einsum("bmk,bnk->bmn", lhs, rhs))
 
 

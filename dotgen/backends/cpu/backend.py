@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from dotgen.backends.cpu import blas, fallback, memory
-from dotgen.backends.interface import Fused, Launch, Memory, Route
+from dotgen.backends.interface import Fused, Launch, Memory, Route, forced_route
 from dotgen.core.dtypes import DType
 from dotgen.core.memory import free_host_bytes
 from dotgen.core.rates import Cache, Rates
 from dotgen.lowering.contraction import Contraction, Work
+from dotgen.lowering.layout import Advisor
 
 try:
     from dotgen.backends.cpu import native
@@ -24,6 +25,10 @@ class CpuBackend:
     name = "cpu"
     route_names: tuple[str, ...] = ("numpy", "blas", "packed", "small", "stream")
     cache = native.CACHE if HAS_EXTENSION else Cache(2**20)
+
+    @property
+    def layout_advisor(self) -> Advisor | None:
+        return native.faster_layout if HAS_EXTENSION and forced_route() not in ("numpy", "blas") else None
 
     def select(self, work: Work, forced: str | None = None, tune: bool = False) -> Route:
         is_native = HAS_EXTENSION and forced != "numpy"

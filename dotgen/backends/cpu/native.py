@@ -25,6 +25,10 @@ def select(work: Contraction, forced: str | None) -> Route:
     return Route(ROUTES[code], work, seconds, scratch_bytes)
 
 
+def faster_layout(work: Contraction) -> tuple[int, ...]:
+    return _native.faster_layout(encode(work))
+
+
 def bind(work: Contraction, name: str) -> Launch:
     return _native.Step(encode(work), _ROUTE_CODES[name])
 

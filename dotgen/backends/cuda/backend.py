@@ -45,6 +45,7 @@ class PlanningBackend:
     def __init__(self, properties: Properties) -> None:
         self.properties = properties
         self.cache = Cache(properties.l2_bytes // 2)
+        self.layout_advisor = None
 
     def select(self, work: Work, forced: str | None = None, tune: bool = False) -> Route:
         return self._route(work, choose(work, Setting(self.properties), forced))

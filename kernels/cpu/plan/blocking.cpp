@@ -32,6 +32,7 @@ class Blocker {
 
   void choose() {
     order_loops();
+    merge_loops();
     leave_work_for_all_threads();
     for (Array array : by_weight_) cover_cache_lines(array);
     switch (b_.form) {
@@ -72,6 +73,19 @@ class Blocker {
     const auto before = [&](const Loop& x, const Loop& y) { return key(x) < key(y); };
     for (auto loop = b_.loops.begin(); loop != b_.loops.end(); ++loop) {
       std::rotate(std::upper_bound(b_.loops.begin(), loop, *loop, before), loop, loop + 1);
+    }
+  }
+
+  void merge_loops() {
+    std::vector<Loop>& loops = b_.loops;
+    for (std::size_t i = loops.size(); i-- > 1;) {
+      Loop &inner = loops[i - 1], &outer = loops[i];
+      const auto continues = [&](Index fast, Index slow) { return slow == fast * inner.extent; };
+      if (inner.group == outer.group &&
+          std::equal(inner.stride, inner.stride + kArrays, outer.stride, continues)) {
+        inner.extent *= outer.extent;
+        loops.erase(loops.begin() + i);
+      }
     }
   }
 

@@ -1,7 +1,7 @@
 #include "plan/routes.h"
 
+#include <algorithm>
 #include <cmath>
-#include <cstdio>
 #include <utility>
 
 #include "plan/tuning.h"
@@ -41,7 +41,55 @@ bool is_worth_trying(const Candidate& candidate, const Contraction& c, Route rou
   }
 }
 
+// Gives the result the layout in which this candidate stores whole vectors, and walks each operand
+// in the order of its memory. Returns the modes' former strides, fastest first.
+std::vector<Index> lay_out_for(const Candidate& candidate, Contraction& c) {
+  const bool lhs_is_larger = size(c.m) >= size(c.n);
+  struct Ordered {
+    std::vector<Mode>* modes;
+    Index Mode::* leader;
+  };
+  const Ordered m{&c.m, &Mode::lhs}, n{&c.n, &Mode::rhs};
+  const Ordered batch{&c.batch, lhs_is_larger ? &Mode::lhs : &Mode::rhs};
+  const Ordered cols = candidate.swapped ? m : n, rows = candidate.swapped ? n : m;
+  const bool is_lanes = candidate.form == Form::kLanes;
+
+  std::vector<Index> former;
+  Index stride = 1;
+  for (const Ordered& group :
+       {is_lanes ? batch : cols, is_lanes ? cols : rows, is_lanes ? rows : batch}) {
+    // A stride of 0 wraps round, to come last.
+    const auto key = [&](const Mode& mode) {
+      return std::pair(std::uint64_t(std::abs(mode.*group.leader)) - 1, mode.out);
+    };
+    std::sort(group.modes->begin(), group.modes->end(),
+              [&](const Mode& x, const Mode& y) { return key(x) < key(y); });
+    for (Mode& mode : *group.modes) {
+      former.push_back(std::exchange(mode.out, stride));
+      stride *= mode.extent;
+    }
+  }
+  return former;
+}
+
 }  // namespace
+
+std::vector<Index> faster_layout(const Contraction& contraction) {
+  // The given layout is the one that users expect, so another must be clearly better.
+  double least = 0.93 * choose_blocking(contraction, Route::kFastest).cycles - 3000;
+  if (TUNE(lay, -1) >= 0) least = HUGE_VAL;
+  std::vector<Index> best;
+  for (const Candidate& candidate : kCandidates) {
+    if (least <= 0 || !is_worth_trying(candidate, contraction, Route::kFastest)) continue;
+    if (TUNE(lay, -1) >= 0 && TUNE(lay, -1) != &candidate - kCandidates) continue;
+    Contraction changed = contraction;
+    std::vector<Index> order = lay_out_for(candidate, changed);
+    Blocking blocking = describe(changed, candidate.form, candidate.swapped);
+    choose_blocks(blocking);
+    if (blocking.cycles < least) least = blocking.cycles, best = std::move(order);
+  }
+  return best;
+}
 
 Route route_of(const Blocking& blocking) {
   if (blocking.form == Form::kLanes) return Route::kSmall;

@@ -10,4 +10,8 @@ Blocking choose_blocking(const Contraction& contraction, Route route);
 
 Route route_of(const Blocking& blocking);
 
+// Returns the result's strides in the order in which its modes had better nest, fastest first, or
+// nothing if the layout is good as it is.
+std::vector<Index> faster_layout(const Contraction& contraction);
+
 }  // namespace dotgen
