@@ -78,10 +78,7 @@ def random_dtypes(rng):
     lesser = [dtype for dtype in DTYPES if rank(dtype) <= rank(accumulator)]
     narrow = [dtype for dtype in lesser if dtype.itemsize <= 2 and rank(dtype) == rank(accumulator)]
     style = rng.random()
-    if style < 0.55 or not narrow:
-        operands = [accumulator] * 3
-    else:
-        operands = [narrow[rng.integers(len(narrow))]] * 3
+    operands = [accumulator] * 3 if style < 0.55 or not narrow else [narrow[rng.integers(len(narrow))]] * 3
     if style > 0.75:
         operands = [lesser[i] for i in rng.integers(len(lesser), size=3)]
     is_half = accumulator == np.float32 and rng.random() < 0.25
@@ -91,7 +88,7 @@ def random_dtypes(rng):
 def random_epilogue(rng, accumulator):
     if accumulator.kind == "b" or rng.random() < 0.7:
         return Epilogue()
-    factors = [1, -1, 2] + {"c": [1j, 1 - 1j], "f": [0.5]}.get(accumulator.kind, [2**62 + 3])
+    factors = [1, -1, 2, *{"c": [1j, 1 - 1j], "f": [0.5]}.get(accumulator.kind, [2**62 + 3])]
     activation = None
     if accumulator in (np.int32, np.float32, np.float64):
         choices = [None, ("relu", 0), ("relu", 2), ("abs",), ("linear", -1, 5), ("bounded_relu", 7)]
