@@ -116,5 +116,5 @@ def test_scratch_stays_under_32_mb(route, dtype):
 def test_a_contraction_outside_the_contract_is_refused(change):
     x = np.ones((1, 2, 2), "float32")
     work = describe(Arrays(x, x, None, x), (1, 1, 1, 1), "float32")
-    with pytest.raises(ValueError, match="accumulator|extent"):
+    with pytest.raises(ValueError, match=r"accumulator|extent"):
         native.bind(work._replace(**change), "packed")
