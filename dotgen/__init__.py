@@ -5,6 +5,7 @@ The names below and the `dotgen.graph` module are the public surface; every othe
 
 import sys
 from functools import partial
+from importlib import import_module
 
 from dotgen.api import batch_dot, dot, dot_general, einsum, matmul, tensordot, transpose
 from dotgen.convolution import conv
@@ -31,6 +32,8 @@ __version__ = "0.1.0"
 
 def __getattr__(name: str) -> object:
     """Lend cotengra the few other functions that it asks of a backend, from the arrays' own library."""
+    if name == "graph":  # loaded on first use, to keep `import dotgen` light
+        return import_module("dotgen.graph")
     if name in ("abs", "log10", "max", "stack") and "autoray" in sys.modules:
         return partial(sys.modules["autoray"].do, name)
     raise AttributeError(f"module 'dotgen' has no attribute {name!r}")

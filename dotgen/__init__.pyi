@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from typing_extensions import Unpack
 
+from dotgen import graph as graph
+from dotgen.convolution import conv
 from dotgen.core.errors import DotgenError
 from dotgen.ir.ops import DotDimensionNumbers
 from dotgen.plans import Plan, plan
@@ -18,6 +20,7 @@ __all__ = [
     "DotgenError",
     "Plan",
     "batch_dot",
+    "conv",
     "dot",
     "dot_general",
     "einsum",

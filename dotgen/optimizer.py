@@ -22,7 +22,7 @@ _DEFAULT = Folding()
 
 def optimize_graph(outputs: Sequence[Node], folding: Folding = _DEFAULT) -> list[Node]:
     """Each pass visits each node a fixed number of times, and none is repeated to a fixed point."""
-    outputs = simplify(fold(expand_einsums(outputs), folding, _evaluate))
+    outputs = fold(simplify(expand_einsums(outputs)), folding, _evaluate)
     outputs = simplify(absorb_operands(outputs, folding))
     outputs = fold(hoist_products(outputs, folding), folding, _evaluate)
     outputs = merge_bias_gradients(outputs)

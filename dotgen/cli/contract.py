@@ -19,6 +19,7 @@ from dotgen.cli.samples import Array
 from dotgen.cli.sizes import describe_rate, parse_bytes
 from dotgen.core import dtypes
 from dotgen.core.errors import ArgumentError, OptionError, ShapeError, brief
+from dotgen.core.files import check_writable
 from dotgen.core.memory import free_host_bytes, out_of_memory
 from dotgen.frontend.spec import parse_text
 from dotgen.plans import Plan, plan
@@ -36,7 +37,7 @@ def run(options: Namespace) -> None:
     device = open_device(options.device)
     output = None if options.output is None else Path(options.output)
     if output is not None:
-        files.check_writable(output)
+        check_writable(output)
     _require_room(described, planned, device)
     arrays = [device.put(operands.make(operand, n)) for n, operand in enumerate(described)]
     with _showing_progress(planned):

@@ -1,11 +1,6 @@
-"""Read .npy and .npz files, headers first and never pickles, and write files whole or not at all."""
+"""Read .npy and .npz files, headers first and never pickles."""
 
-import os
-import secrets
-import shutil
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from math import prod
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,14 +11,11 @@ from numpy.lib import format as npy
 
 from dotgen.cli.samples import Array
 from dotgen.core.dtypes import DType
-from dotgen.core.errors import DotgenError, brief
+from dotgen.core.errors import brief
+from dotgen.core.files import reporting, write_atomically
 
 # Below this, reading a file is quicker than faulting its pages in while the clock runs.
 _MAP_FROM_BYTES = 64 * 2**20
-
-
-class FileError(DotgenError):
-    """A file cannot be read or written."""
 
 
 class Stored(NamedTuple):
@@ -46,7 +38,7 @@ class Stored(NamedTuple):
 
 def find_arrays(path: Path, name: str | None) -> list[Stored]:
     """Return a file's arrays in their stored order, or the one in an archive that has this name."""
-    with _reporting("read", path):
+    with reporting("read", path):
         if not path.is_file():
             raise ValueError("it is not a regular file" if path.exists() else "there is no such file")
         with path.open("rb") as file:
@@ -81,7 +73,7 @@ def _header(file: IO[bytes], size: int, path: Path, member: str | None) -> Store
 
 
 def load(stored: Stored) -> Array:
-    with _reporting("read", stored.path):
+    with reporting("read", stored.path):
         if stored.member is None:
             mode = "r" if stored.is_mapped else None
             return np.asarray(np.load(stored.path, mmap_mode=mode, allow_pickle=False))  # type: ignore[arg-type]
@@ -97,57 +89,3 @@ def save(path: Path, array: Array) -> None:
             npy.write_array(SimpleNamespace(write=file.write), array, allow_pickle=False)
 
     write_atomically(path, write)
-
-
-def check_writable(path: Path) -> None:
-    """Raise now what writing to `path` would raise after the work is done."""
-    with _reporting("write", path):
-        if path.is_dir():
-            raise ValueError("it is a directory")
-        if path.exists() and not os.access(path, os.W_OK):
-            raise ValueError("it is read-only")
-        if not _is_stream(path):
-            spare = _spare_beside(path.resolve())
-            spare.touch(exist_ok=False)
-            spare.unlink()
-
-
-def write_atomically(path: Path, write: Callable[[IO[bytes]], object]) -> None:
-    """Replace the file only once all of its new contents are on the disk."""
-    with _reporting("write", path):
-        if _is_stream(path):
-            with path.open("wb") as file:
-                write(file)
-            return
-        target = path.resolve()  # a link stays a link
-        spare = _spare_beside(target)
-        try:
-            with spare.open("xb") as file:
-                if target.exists():
-                    shutil.copymode(target, spare)
-                write(file)
-                file.flush()
-                os.fsync(file.fileno())
-            spare.replace(target)
-        finally:
-            spare.unlink(missing_ok=True)
-
-
-def _is_stream(path: Path) -> bool:
-    """A device or a named pipe is written to, never replaced."""
-    return path.exists() and not path.is_file()
-
-
-def _spare_beside(path: Path) -> Path:
-    return path.with_name(f".dotgen-{secrets.token_hex(6)}.tmp")
-
-
-@contextmanager
-def _reporting(verb: str, path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (MemoryError, BrokenPipeError):
-        raise
-    except Exception as error:  # a damaged file raises from zipfile, zlib, ast, tokenize and more
-        reason = getattr(error, "strerror", None) or str(error).partition("\n")[0] or "it is damaged"
-        raise FileError(f"cannot {verb} {brief(str(path), 200)}: {reason}") from None

@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dotgen.core import dtypes
+from dotgen.core.errors import DTypeError
+
 
 class Activation(NamedTuple):
     name: str
@@ -41,3 +44,17 @@ def activate(activation: Activation, x: Any) -> Any:
     """Return the activation of a NumPy array, computed in the array's own dtype."""
     alpha, beta = np.array(activation[1:]).astype(x.dtype)
     return DEFINITIONS[activation.name](x, alpha, beta)
+
+
+def check_activation(function: Activation, dtype: dtypes.DType) -> None:
+    if dtype in dtypes.FLOATS:
+        return
+    if dtype not in dtypes.INTEGERS or function.name not in EXACT:
+        kinds = "floats or integers" if function.name in EXACT else "floats"
+        raise DTypeError(f"the activation {function.name} takes {kinds}, not {dtype}")
+    bits = 8 * dtype.itemsize
+    least = -(1 << bits - 1) if dtype.kind == "i" else 0
+    if not all(number.is_integer() and least <= number < least + (1 << bits) for number in function[1:]):
+        raise DTypeError(
+            f"on {dtype}, the parameters of {function.name} must fit {dtype}, not {function[1:]}"
+        )

@@ -68,6 +68,18 @@ class GradientError(DotgenError, RuntimeError):
     """The call would lose a gradient that torch is tracking."""
 
 
+class GraphError(DotgenError, ValueError):
+    """A graph, or its text, is not well formed."""
+
+
+class FileError(DotgenError, OSError, ValueError):
+    """A file cannot be read or written. NumPy raises either built-in."""
+
+
+class MissingFileError(FileError, FileNotFoundError):
+    """A file, or its directory, does not exist."""
+
+
 class OutOfMemoryError(DotgenError, MemoryError):
     """A result or an intermediate does not fit."""
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from dotgen.core import dtypes
-from dotgen.core.activations import DEFINITIONS, EXACT, Activation
+from dotgen.core.activations import DEFINITIONS, Activation, check_activation
 from dotgen.core.dtypes import DType
 from dotgen.core.epilogue import PLAIN, Epilogue, can_activate
 from dotgen.core.errors import ArgumentError, DTypeError, OptionError, ShapeError, brief
@@ -77,20 +77,6 @@ def read_activation(value: Any) -> Activation:
         if not abs(number) < 2**1023:  # type: ignore[operator]
             raise OptionError(f"the parameters of {name} must be finite")
     return Activation(name, *map(float, given or [name != "relu"]))
-
-
-def check_activation(function: Activation, dtype: DType) -> None:
-    if dtype in dtypes.FLOATS:
-        return
-    if dtype not in dtypes.INTEGERS or function.name not in EXACT:
-        kinds = "floats or integers" if function.name in EXACT else "floats"
-        raise DTypeError(f"the activation {function.name} takes {kinds}, not {dtype}")
-    bits = 8 * dtype.itemsize
-    least = -(1 << bits - 1) if dtype.kind == "i" else 0
-    if not all(number.is_integer() and least <= number < least + (1 << bits) for number in function[1:]):
-        raise DTypeError(
-            f"on {dtype}, the parameters of {function.name} must fit {dtype}, not {function[1:]}"
-        )
 
 
 def _read_numbers(what: str, value: Any, least: int, depth: int) -> Numbers:

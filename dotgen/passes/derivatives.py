@@ -10,7 +10,6 @@ from functools import partial
 from math import log
 
 from dotgen.core.activations import Activation
-from dotgen.core.errors import DTypeError
 from dotgen.ir import ops
 from dotgen.ir.elementwise import elementwise
 from dotgen.ir.node import Node
@@ -20,7 +19,7 @@ add, subtract, multiply, divide, negative, square, sqrt, exp, where, greater, le
     for op in "add subtract multiply divide negative square sqrt exp where greater less equal".split()  # noqa: SIM905
 )
 
-Rule = Callable[..., Node]
+Rule = Callable[..., Node | None]
 
 
 def _same(g: Node, *_: Node) -> Node:
@@ -41,10 +40,11 @@ def _power_exponent(g: Node, y: Node, a: Node, b: Node) -> Node:
     return multiply(g, multiply(y, elementwise("log", where(equal(a, 0), 1, a))))
 
 
-def _sign(g: Node, y: Node, x: Node) -> Node:
-    if x.dtype.kind == "c":
-        raise DTypeError("the sign of a complex number has no gradient")
-    return where(less(x, x), g, 0)
+def _sign(g: Node, y: Node, x: Node) -> Node | None:
+    if x.dtype.kind != "c":
+        return None
+    turn = subtract(g, ops.conjugate(multiply(g, square(y))))
+    return where(equal(x, 0), 0, divide(turn, multiply(elementwise("absolute", x), 2)))
 
 
 def _both(rule: Rule) -> tuple[Rule, Rule]:
@@ -128,5 +128,6 @@ def through_activation(function: Activation, g: Node, y: Node, x: Node) -> Node:
             gate = ops.activation(multiply(x, alpha), Activation("logistic"))
             return multiply(g, add(gate, multiply(multiply(y, alpha), subtract(1, gate))))
     (rule,) = ELEMENTWISE["absolute" if name == "abs" else name]
-    assert rule is not None
-    return rule(g, y, x)
+    result = rule and rule(g, y, x)
+    assert result is not None
+    return result

@@ -27,33 +27,31 @@ def _absorbed(node: Node, sole: Sole, folding: Folding) -> Node | None:
         return None
     dot = given = labelled(node)
     for side in (0, 1):
-        dot = _with_views_absorbed(dot, side, folding)
-        x, accumulator = dot.operands[side], node.attributes.accumulator
-        # A kernel makes this conversion as it reads.
-        if (
-            x.op == "astype"
-            and x.dtype == accumulator
-            and dtypes.converts_on_load(x.inputs[0].dtype, x.dtype)
-        ):
-            dot = _with_views_absorbed(dot.with_operand(side, x.inputs[0], dot.terms[side]), side, folding)
+        while simpler := _one_step_back(dot, side):
+            dot = simpler
+    for side in (0, 1):
+        constant = given.operands[1 - side]
+        if constant.op == "constant" and dot.operands[1 - side] is not constant and folding.allows(constant):
+            dot = _in_order_of(dot, side)
     return None if dot is given else dot.node()
 
 
-def _with_views_absorbed(dot: LabelledDot, side: int, folding: Folding) -> LabelledDot:
+def _one_step_back(dot: LabelledDot, side: int) -> LabelledDot | None:
     """Transposes become dimension numbers. Against a constant, so do reshapes that merge summed axes."""
-    constant, moved = dot.operands[1 - side], False
-    while True:
-        x, term = dot.operands[side], dot.terms[side]
-        if x.op == "transpose":
-            source = tuple([term[x.attributes.index(axis)] for axis in range(len(term))])
-            dot = dot.with_operand(side, x.inputs[0], source)
-        elif constant.op == "constant" and x.op == "reshape" and (split := _unmerged(dot, side)):
-            dot, moved = split, True
-        else:
-            break
-    if not moved or not folding.allows(constant):
-        return dot
-    # With its summed axes in the other operand's order, the constant is read as one long axis again.
+    x, term, other = dot.operands[side], dot.terms[side], dot.operands[1 - side]
+    if x.op == "transpose":
+        source = tuple([term[x.attributes.index(axis)] for axis in range(len(term))])
+        return dot.with_operand(side, x.inputs[0], source)
+    if x.op == "astype" and x.dtype == dot.model.attributes.accumulator:
+        # A kernel makes this conversion as it reads.
+        is_free = dtypes.converts_on_load(x.inputs[0].dtype, x.dtype)
+        return dot.with_operand(side, x.inputs[0], term) if is_free else None
+    other = other.inputs[0] if other.op == "reshape" else other
+    return _unmerged(dot, side) if x.op == "reshape" and other.op == "constant" else None
+
+
+def _in_order_of(dot: LabelledDot, side: int) -> LabelledDot:
+    """With its summed axes in this side's order, the other operand is read as one long axis again."""
     other, term = dot.operands[1 - side], dot.terms[1 - side]
     summed = iter([label for label in dot.terms[side] if label not in dot.output])
     wanted = tuple([label if label in dot.output else next(summed) for label in term])
@@ -84,7 +82,9 @@ def _unmerged(dot: LabelledDot, side: int) -> LabelledDot | None:
     sizes.update(zip(spread(term), source.shape, strict=True))
     if len(spread(other_term)) > MAX_RANK:
         return None
-    other = movement.reshape(dot.operands[1 - side], tuple([sizes[label] for label in spread(other_term)]))
+    other = dot.operands[1 - side]
+    other = other.inputs[0] if other.op == "reshape" else other
+    other = movement.reshape(other, tuple([sizes[label] for label in spread(other_term)]))
     return dot.with_operand(side, source, spread(term)).with_operand(1 - side, other, spread(other_term))
 
 

@@ -1,0 +1,143 @@
+"""NumPy's operations on nodes: read the arguments as NumPy does, and return nodes of the IR."""
+
+import operator
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from dotgen.core import dtypes
+from dotgen.core.errors import ArgumentError, AxisError, DTypeError, OptionError, ShapeError, brief
+from dotgen.frontend.options import read_dtype, supported
+from dotgen.frontend.products import read_axes
+from dotgen.interop.arrays import gather
+from dotgen.interop.host import HOST
+from dotgen.ir import movement, ops
+from dotgen.ir.elementwise import common_shape, elementwise
+from dotgen.ir.node import Node
+from dotgen.ir.ops import Axes, Sum
+
+SCALARS = (int, float, complex)  # these adapt to the dtype of what they meet
+
+
+def as_node(value: Any) -> Node:
+    """Return a node as it is, and anything else as a constant with its own copy of the data."""
+    if isinstance(value, Node):
+        return value
+    space, (array,) = gather([value])
+    if space is not HOST:
+        raise ArgumentError(f"a constant must be on the host, not on {space.name}; make it a parameter")
+    array = np.array(array, supported(array.dtype, "the dtype of a constant"), order="C")
+    array.flags.writeable = False
+    return ops.constant(array)
+
+
+def apply(op: str, *given: Any) -> Node:
+    operands: list[Any] = [x if type(x) in SCALARS else as_node(x) for x in given]
+    if op == "where":
+        operands[0] = as_node(operands[0])
+    shapes = [getattr(x, "shape", ()) for x in operands]
+    if common_shape(shapes) is None:
+        raise ShapeError(f"shapes {' and '.join(map(brief, shapes))} do not broadcast")
+    kinds = " and ".join(str(getattr(x, "dtype", type(x).__name__)) for x in operands)
+    try:
+        return elementwise(op, *operands)
+    except TypeError:
+        raise DTypeError(f"{op} does not take {kinds}") from None
+    except OverflowError:
+        raise DTypeError(f"a number is out of range in {op} of {kinds}") from None
+
+
+def axes_of(x: Node, given: Any) -> Axes:
+    axes, rank = read_axes(given, "axes"), len(x.shape)
+    for axis in axes:
+        if not -rank <= axis < rank:
+            raise AxisError(f"axis {brief(axis)} is out of range for shape {brief(x.shape)}")
+    counted = tuple([axis % rank for axis in axes])
+    if len(set(counted)) < len(counted):
+        raise OptionError(f"an axis is named twice in {brief(axes)}")
+    return counted
+
+
+def total(x: Node, axis: Any, dtype: Any, keepdims: bool) -> Node:
+    summed = range(len(x.shape)) if axis is None else axes_of(x, axis)
+    if dtype is None:
+        result = {"b": dtypes.INT64, "i": dtypes.INT64, "u": dtypes.UINT64}.get(x.dtype.kind, x.dtype)
+    else:
+        result = read_dtype(dtype, "dtype")
+        x = x if dtypes.can_cast(x.dtype, result, "safe") else ops.astype(x, result)
+    kept = tuple([axis for axis in range(len(x.shape)) if axis not in summed])
+    node = ops.reduce_sum((x,), Sum(kept, dtypes.accumulator_for(result)), result)
+    shape = tuple([1 if axis in summed else extent for axis, extent in enumerate(x.shape)])
+    return movement.reshape(node, shape) if keepdims else node
+
+
+def mean(x: Node, axis: Any, dtype: Any, keepdims: bool) -> Node:
+    natural = dtypes.FLOAT64 if x.dtype.kind in "biu" else x.dtype
+    result = natural if dtype is None else read_dtype(dtype, "dtype")
+    count = prod(x.shape if axis is None else [x.shape[own] for own in axes_of(x, axis)])
+    return ops.astype(
+        apply("divide", total(x, axis, dtypes.accumulator_for(result), keepdims), count), result
+    )
+
+
+def reshape(x: Node, given: Any) -> Node:
+    shape = read_axes(given, "a shape")
+    known = prod([extent for extent in shape if extent != -1])
+    if shape.count(-1) == 1 and known > 0 and prod(x.shape) % known == 0:
+        shape = movement.replaced(shape, shape.index(-1), prod(x.shape) // known)
+    elif -1 in shape:
+        raise ShapeError(f"shape {brief(x.shape)} cannot become {brief(shape)}")
+    return movement.reshape(x, shape)
+
+
+def transpose(x: Node, given: Any) -> Node:
+    return ops.transpose(x, tuple(range(len(x.shape)))[::-1] if given is None else axes_of(x, given))
+
+
+def concat(given: Sequence[Any], axis: Any) -> Node:
+    parts = list(map(as_node, given))
+    if not parts:
+        raise ShapeError("there must be at least one part")
+    (axis,) = axes_of(parts[0], [axis])
+    dtype = dtypes.promote([part.dtype for part in parts])
+    extent = sum([sum(part.shape[axis : axis + 1]) for part in parts])  # `verify` compares the ranks
+    shape = movement.replaced(parts[0].shape, axis, extent)
+    return Node("concat", tuple([ops.astype(part, dtype) for part in parts]), shape, dtype, axis)
+
+
+def index(x: Node, key: Any) -> Node:
+    """Basic indexing: integers, slices, None and an ellipsis."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    dots = [position for position, item in enumerate(items) if item is Ellipsis]
+    spare = len(x.shape) - sum(item is not None for item in items) + len(dots)
+    if spare < 0 or len(dots) > 1:
+        raise AxisError(f"there are too many indices for shape {brief(x.shape)}")
+    at = dots[0] if dots else len(items)
+    items[at : at + 1] = [slice(None)] * spare
+    ranges: list[range] = []
+    shape = []
+    for item in items:
+        if item is not None:
+            ranges.append(_range(item, x.shape[len(ranges)]))
+        if item is None or isinstance(item, slice):
+            shape.append(1 if item is None else len(ranges[-1]))
+    starts = tuple([own.start if own else 0 for own in ranges])
+    steps = tuple([own.step if len(own) > 1 else 1 for own in ranges])
+    return movement.reshape(movement.sliced(x, starts, tuple(map(len, ranges)), steps), tuple(shape))
+
+
+def _range(item: Any, extent: int) -> range:
+    try:
+        if isinstance(item, slice):
+            return range(extent)[item]
+        if isinstance(item, bool):
+            raise TypeError
+        return range(start := range(extent)[operator.index(item)], start + 1)
+    except IndexError:
+        raise AxisError(f"index {brief(item)} is out of range for an axis of size {extent}") from None
+    except (TypeError, ValueError):
+        raise ArgumentError(
+            f"a node takes integers and slices as indices, not {brief(item)}; see graph.dynamic_slice"
+        ) from None

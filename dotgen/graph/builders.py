@@ -1,0 +1,177 @@
+"""The functions that make nodes, and the hooks by which dotgen's and NumPy's own take them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from dotgen import api
+from dotgen.core import dtypes
+from dotgen.core.errors import ArgumentError, DTypeError, OptionError, ShapeError, brief
+from dotgen.eager.fit import choose_order
+from dotgen.frontend.conv import ConvOptions, read_activation
+from dotgen.frontend.einsum import build_einsum
+from dotgen.frontend.options import Options, checked, read_dtype
+from dotgen.frontend.products import read_axes
+from dotgen.graph import arrays
+from dotgen.graph.arrays import as_node
+from dotgen.graph.value import FUNCTIONS, Value, adopt, applied, built
+from dotgen.graph_call import TRACERS, Build
+from dotgen.interop.handlers import HANDLERS, Request
+from dotgen.interop.host import HOST
+from dotgen.ir import movement, ops
+from dotgen.ir.elementwise import scalar
+from dotgen.ir.node import Node
+from dotgen.ir.verify import verify
+from dotgen.passes.gradient import is_inexact, vjp
+from dotgen.passes.order import expand
+
+
+def parameter(name: str, shape: Sequence[int], dtype: DTypeLike = "float64") -> Value:
+    """Return an input, which a compiled graph takes by this name."""
+    if name is None:
+        raise ArgumentError("a parameter needs a name")
+    return built("parameter", (), lambda: ops.parameter(_shape(shape), read_dtype(dtype, "dtype")), name)
+
+
+def constant(value: Any, name: str | None = None) -> Value:
+    """Return a fixed value. It is copied, so later changes to the array do not reach the graph."""
+    return built("constant", (), lambda: as_node(value), name)
+
+
+def activation(
+    function: Any, x: Any, alpha: float | None = None, beta: float | None = None, *, name: str | None = None
+) -> Value:
+    """Apply one of `conv`'s activations: a name, `(name, alpha)` or `(name, alpha, beta)`."""
+
+    def make() -> Node:
+        given = read_activation(function)
+        numbers = (given.alpha if alpha is None else alpha), (given.beta if beta is None else beta)
+        return ops.activation(as_node(x), read_activation((given.name, *numbers)))
+
+    return built("activation", [x], make, name)
+
+
+def iota(
+    shape: Sequence[int], dtype: DTypeLike = "int32", axis: int = 0, *, name: str | None = None
+) -> Value:
+    """Return an array in which each element is its own index along `axis`."""
+
+    def make() -> Node:
+        like = ops.parameter(_shape(shape), read_dtype(dtype, "dtype"))
+        return movement.iota(like.shape, like.dtype, *arrays.axes_of(like, [axis]))
+
+    return built("iota", (), make, name)
+
+
+def concat(parts: Sequence[Any], axis: int = 0, *, name: str | None = None) -> Value:
+    """Join nodes or arrays along an axis, as `numpy.concatenate` does."""
+    if not isinstance(parts, list | tuple):
+        raise ArgumentError(f"concat takes a list of parts, not {brief(parts)}")
+    return built("concat", parts, lambda: arrays.concat(parts, axis), name)
+
+
+def dynamic_slice(x: Any, starts: Any, sizes: Sequence[int], *, name: str | None = None) -> Value:
+    """Return the block of shape `sizes` at `starts`, which are clamped so that it lies inside `x`.
+
+    `starts` has an integer or a scalar node for each axis, or is one node with an integer for each.
+    """
+    if not isinstance(starts, list | tuple) and getattr(starts, "ndim", 0) != 1:
+        raise ArgumentError(f"starts must have one integer or scalar node for each axis, not {brief(starts)}")
+
+    def make() -> Node:
+        if len(starts) != len(_shape(sizes)):
+            raise ShapeError(f"there are {len(starts)} starts for the sizes {brief(sizes)}")
+        return movement.dynamic_slice(as_node(x), list(map(as_node, starts)), _shape(sizes))
+
+    return built("dynamic_slice", [x], make, name)
+
+
+def broadcast(x: Any, shape: Sequence[int], *, name: str | None = None) -> Value:
+    """Repeat `x` to fill a shape, as `numpy.broadcast_to` does."""
+    return built("broadcast", [x], lambda: ops.broadcast(as_node(x), _shape(shape)), name)
+
+
+def shape_of(x: Any, *, name: str | None = None) -> Value:
+    """Return the shape of `x` as a vector of int64."""
+
+    def make() -> Node:
+        source = as_node(x)
+        return Node("shape_of", (source,), (len(source.shape),), dtypes.INT64)
+
+    return built("shape_of", [x], make, name)
+
+
+def grad(loss: Value, wrt: Value | Sequence[Value]) -> Any:
+    """Return the gradient of a real scalar with respect to a node, or a list of them for a list of nodes.
+
+    Any node may be in `wrt`, and one that the loss does not depend on gets zeros.
+    """
+    nodes = list(wrt) if isinstance(wrt, list | tuple) else [wrt]
+    for node in (loss, *nodes):
+        if not isinstance(node, Value):
+            raise ArgumentError(f"grad takes nodes, not {type(node).__name__}")
+        if not is_inexact(node) or (node is loss and node.dtype.kind == "c"):
+            raise DTypeError(
+                f"{node.name!r} is {node.dtype}; grad takes a real loss, and float or complex nodes"
+            )
+    if loss.size != 1:
+        raise ShapeError(f"the loss {loss.name!r} must be a scalar, not of shape {brief(loss.shape)}; sum it")
+    gradients = adopt(vjp([loss], [ops.broadcast(scalar(1, loss.dtype), loss.shape)], nodes))  # type: ignore[arg-type]
+    return gradients if isinstance(wrt, list | tuple) else gradients[0]
+
+
+def _shape(shape: Any) -> ops.Shape:
+    return read_axes(shape, "a shape")
+
+
+def _contract(request: Request, operands: Sequence[Any], out: Any, _: Any) -> Value:
+    def make() -> Node:
+        if out is not None:
+            raise OptionError("nodes hold no data, so there can be no out")
+        options, nodes = checked(Options(*request.options)), list(map(as_node, operands))
+        einsum = build_einsum(request.form(request.arguments, [x.shape for x in nodes]), nodes, None, options)
+        verify(einsum)
+        if not isinstance(options.optimize, bool):
+            return expand(einsum, choose_order(einsum, options.optimize, HOST.backend).pairs)
+        ((term, *others), output, _), x = einsum.attributes.equation, einsum.inputs[0]
+        if not others and len(term) == len(output) and x.dtype == einsum.dtype and options.alpha == 1:
+            return ops.transpose(x, tuple(map(term.index, output)))
+        return einsum
+
+    return built(request.form.__name__.strip("_").removesuffix("_equation"), operands, make)
+
+
+def _trace(build: Build, operands: Sequence[Any]) -> Sequence[Value]:
+    if isinstance(build, ConvOptions):
+        return [built("conv", operands, lambda: build(list(map(as_node, operands)))[0])]
+    return adopt(build(list(map(as_node, operands))))
+
+
+def _clip(a: Any, a_min: Any = None, a_max: Any = None) -> Any:
+    a = a if a_min is None else applied("maximum", a, a_min)
+    return a if a_max is None else applied("minimum", a, a_max)
+
+
+HANDLERS[Value] = _contract
+TRACERS[Value] = _trace
+FUNCTIONS.update(
+    {name: getattr(api, name) for name in ("einsum", "matmul", "dot", "tensordot", "transpose")},
+    sum=Value.sum,
+    mean=Value.mean,
+    astype=Value.astype,
+    conjugate=Value.conj,
+    positive=Value.__pos__,
+    fabs=lambda x: abs(
+        x.astype(dtypes.promote([x.dtype, dtypes.FLOAT16]) if x.dtype.kind in "biu" else x.dtype)
+    ),
+    reshape=lambda a, shape: a.reshape(shape),
+    real=lambda x: x.real,
+    imag=lambda x: x.imag,
+    shape=lambda x: x.shape,
+    ndim=lambda x: x.ndim,
+    concatenate=concat,
+    broadcast_to=broadcast,
+    where=lambda condition, x, y: applied("where", condition, x, y),
+    clip=_clip,
+)

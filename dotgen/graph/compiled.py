@@ -1,0 +1,89 @@
+"""A graph as a function of arrays."""
+
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from dotgen.core import dtypes
+from dotgen.core.errors import ArgumentError, DTypeError, ShapeError, brief
+from dotgen.graph_call import prepare, run
+from dotgen.ir.names import renamed
+from dotgen.ir.node import Node, execution_order
+
+_CACHED_LAYOUTS = 32
+
+
+class Body:
+    """A graph's nodes, built again on other inputs. This is a `Build`, and hashes by identity."""
+
+    def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> None:
+        self.inputs, self.outputs = inputs, outputs
+
+    def __call__(self, given: Sequence[Node]) -> list[Node]:
+        new = dict(zip(self.inputs, given, strict=True))
+        for own, x in new.items():
+            if x.shape != own.shape:
+                raise ShapeError(
+                    f"the input {own.name!r} takes shape {brief(own.shape)}, not {brief(x.shape)}"
+                )
+            if x.dtype != own.dtype:
+                raise DTypeError(f"the input {own.name!r} takes {own.dtype}, not {x.dtype}")
+        for node in execution_order(self.outputs):
+            if node not in new:  # without its name, which another use of this graph would repeat
+                new[node] = renamed(node, None).with_inputs(tuple([new[x] for x in node.inputs]))
+        return [new[node] for node in self.outputs]
+
+
+class CompiledGraph:
+    """Takes a graph's inputs, and returns a tuple of new arrays in C order. Threads may share it.
+
+    The first call with each device and set of strides chooses the routes.
+    """
+
+    def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> None:
+        self._body = Body(inputs, outputs)
+        self._names = [str(node.name) for node in inputs]
+        self._prepared = lru_cache(_CACHED_LAYOUTS)(partial(prepare, optimize=False))
+
+    def __call__(self, /, *arrays: Any, **named: Any) -> tuple[Any, ...]:
+        later = self._names[len(arrays) :]
+        if len(arrays) + len(named) != len(self._names) or not all(name in named for name in later):
+            raise self._mismatch(len(arrays), named)
+        given = [*arrays, *[named[name] for name in later]]
+        for position, value in enumerate(given):
+            if not hasattr(value, "dtype") and isinstance(value, int | float | complex | list | tuple):
+                given[position] = _converted(value, self._body.inputs[position])
+        return tuple(run(self._body, given, self._prepared))
+
+    def _mismatch(self, count: int, named: dict[str, Any]) -> ArgumentError:
+        problems = [f"{count} arrays are too many"] if count > len(self._names) else []
+        problems += [f"there is no input {brief(name)}" for name in named.keys() - self._names]
+        problems += [f"{name!r} is given twice" for name in self._names[:count] if name in named]
+        problems += [f"{name!r} is missing" for name in self._names[count:] if name not in named]
+        return ArgumentError(f"{', '.join(problems[:3])}; the graph takes {brief(self._names, 200)}")
+
+
+def _converted(value: Any, parameter: Node) -> Any:
+    """Return Python numbers in the dtype of a parameter."""
+    try:
+        kind = np.asarray(value).dtype
+        if kind in dtypes.CODES and dtypes.converts_on_load(kind, parameter.dtype):
+            with np.errstate(all="ignore"):
+                return Unplaced(np.array(value, parameter.dtype))
+    except (ValueError, OverflowError):
+        pass
+    raise DTypeError(
+        f"the input {parameter.name!r} takes {parameter.dtype}, which cannot hold {brief(value)}"
+    )
+
+
+class Unplaced:
+    """Typed data that lives nowhere yet: like a list, it goes to the device of the other inputs."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return self._array

@@ -1,0 +1,208 @@
+"""The nodes that users hold: verified, named, and with an array's operators and methods."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from dotgen import api
+from dotgen.core.errors import ArgumentError, DotgenError, OptionError, brief
+from dotgen.frontend.options import read_dtype
+from dotgen.graph import arrays
+from dotgen.ir import ops
+from dotgen.ir.elementwise import ARITY, common_shape
+from dotgen.ir.names import PATTERN, automatic_name, is_automatic, renamed
+from dotgen.ir.node import Node
+from dotgen.ir.verify import verify
+
+# What stands in for those of NumPy's functions that take nodes, by name. `builders` fills it.
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
+
+
+def adopt(nodes: Sequence[Node]) -> list["Value"]:
+    """Return nodes of the IR as Values. The walk stops at those that already are."""
+    made: dict[Node, Value] = {}
+    stack = list(nodes)
+    while stack:
+        node = stack[-1]
+        if isinstance(node, Value):
+            made[stack.pop()] = node
+        elif waiting := [source for source in node.inputs if source not in made]:
+            stack += waiting
+        elif stack.pop() not in made:
+            inputs = tuple([made[source] for source in node.inputs])
+            value = made[node] = Value(node.op, inputs, node.shape, node.dtype, node.attributes, node.name)
+            verify(value)
+            value.name = node.name or automatic_name(value, [source.name for source in inputs])
+    return [made[node] for node in nodes]
+
+
+def built(what: str, operands: Sequence[Any], make: Callable[[], Node], name: str | None = None) -> "Value":
+    """Return the node that `make` makes. Its errors gain the names of the node and its operands."""
+    if name is not None and not (isinstance(name, str) and re.fullmatch(PATTERN, name)):
+        raise OptionError(f"a name has 1 to 200 letters, digits and any of _./-, unlike {brief(name)}")
+    try:
+        node = make()
+        if name is not None:
+            is_shared = isinstance(node, Value) and not (node.inputs and is_automatic(node.name))
+            node = (
+                Node("alias", (node,), node.shape, node.dtype, None, name)
+                if is_shared
+                else renamed(node, name)
+            )
+        return adopt([node])[0]
+    except DotgenError as error:
+        sources = [_mention(x) for x in operands if isinstance(x, Node)][:4]
+        subject = what + (f" {name!r}" if name else "") + (f" of {', '.join(sources)}" if sources else "")
+        raise type(error)(f"{subject}: {error}") from None
+
+
+def _mention(node: Node) -> str:
+    return f"{node.op} {node.name!r}" if is_automatic(node.name) else repr(node.name)
+
+
+def applied(op: str, *operands: Any) -> "Value":
+    return built(op, operands, lambda: arrays.apply(op, *operands))
+
+
+def _operator(op: str) -> Callable[..., "Value"]:
+    return lambda *operands: applied(op, *operands)
+
+
+def _operators(op: str) -> tuple[Callable[..., "Value"], Callable[..., "Value"]]:
+    return _operator(op), lambda self, other: applied(op, other, self)
+
+
+def _comparison(op: str) -> Callable[["Value", Any], Any]:
+    """`==` is elementwise. Between nodes its truth is identity, so that lists of them can be searched."""
+
+    def compare(self: "Value", other: Any) -> Any:
+        if isinstance(other, Value):
+            if common_shape([self.shape, other.shape]) is None:
+                return NotImplemented
+            try:
+                result = applied(op, self, other)
+            except DotgenError:
+                return NotImplemented
+            result._truth = (self is other) == (op == "equal")
+            return result
+        is_data = isinstance(other, (*arrays.SCALARS, np.ndarray, np.generic, list))
+        return applied(op, self, other) if is_data else NotImplemented
+
+    return compare
+
+
+class Value(Node):
+    """A node of a graph. It has an `op`, a `name`, `inputs`, a `shape` and a `dtype`, but no data."""
+
+    __slots__ = ("_truth",)
+    _truth: bool
+
+    __add__, __radd__ = _operators("add")
+    __sub__, __rsub__ = _operators("subtract")
+    __mul__, __rmul__ = _operators("multiply")
+    __truediv__, __rtruediv__ = _operators("divide")
+    __floordiv__, __rfloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__ = _operators("remainder")
+    __and__, __rand__ = _operators("bitwise_and")
+    __or__, __ror__ = _operators("bitwise_or")
+    __xor__, __rxor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__ = _operators("left_shift")
+    __rshift__, __rrshift__ = _operators("right_shift")
+    __lt__, __le__, __gt__, __ge__ = map(_operator, ("less", "less_equal", "greater", "greater_equal"))
+    __neg__, __abs__, __invert__ = map(_operator, ("negative", "absolute", "invert"))
+    __eq__, __ne__ = map(_comparison, ("equal", "not_equal"))
+    __hash__ = Node.__hash__
+    __rpow__ = _operators("power")[1]
+
+    def __pow__(self, exponent: Any) -> "Value":
+        is_square = type(exponent) is int and exponent == 2 and self.dtype.kind != "b"
+        return applied("square", self) if is_square else applied("power", self, exponent)
+
+    def __pos__(self) -> "Value":
+        return self
+
+    def __matmul__(self, other: Any) -> Any:
+        return api.matmul(self, other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return api.matmul(other, self)
+
+    def __getitem__(self, key: Any) -> "Value":
+        return built("slice", [self], lambda: arrays.index(self, key))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise ArgumentError(f"{_mention(self)} has no axes, and so no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Value"]:
+        return (self[position] for position in range(len(self)))
+
+    def __bool__(self) -> bool:
+        if not hasattr(self, "_truth"):
+            raise ArgumentError(
+                f"{_mention(self)} has no value yet, so it cannot decide a branch; use numpy.where"
+            )
+        return self._truth
+
+    def __array__(self, *_: Any, **__: Any) -> Any:
+        raise ArgumentError(
+            f"{_mention(self)} is a node, which has no data until its graph is compiled and run"
+        )
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        op = ufunc.__name__
+        if method != "__call__" or options or getattr(np, op, None) is not ufunc:
+            raise ArgumentError(f"nodes take only plain calls of NumPy's own ufuncs, unlike this one of {op}")
+        return applied(op, *operands) if op in ARITY else self.__array_function__(ufunc, (), operands, {})
+
+    def __array_function__(self, function: Any, _: Any, arguments: Any, options: Any) -> Any:
+        if function.__name__ not in FUNCTIONS or getattr(np, function.__name__) is not function:
+            raise ArgumentError(f"numpy.{function.__name__} does not take nodes")
+        return FUNCTIONS[function.__name__](*arguments, **options)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def T(self) -> "Value":
+        return self.transpose()
+
+    @property
+    def real(self) -> "Value":
+        return self.astype(np.zeros((), self.dtype).real.dtype)
+
+    @property
+    def imag(self) -> "Value":
+        return applied("imag", self)
+
+    def conj(self) -> "Value":
+        return built("conjugate", [self], lambda: ops.conjugate(self))
+
+    def named(self, name: str) -> "Value":
+        """Return a node of the same value with this name. Use it in this one's place."""
+        return built(self.op, self.inputs, lambda: self, name)
+
+    def astype(self, dtype: Any) -> "Value":
+        return built("astype", [self], lambda: ops.astype(self, read_dtype(dtype, "dtype")))
+
+    def sum(self, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> "Value":
+        return built("sum", [self], lambda: arrays.total(self, axis, dtype, keepdims))
+
+    def mean(self, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> "Value":
+        return built("mean", [self], lambda: arrays.mean(self, axis, dtype, keepdims))
+
+    def reshape(self, *shape: Any) -> "Value":
+        return built("reshape", [self], lambda: arrays.reshape(self, shape[0] if len(shape) == 1 else shape))
+
+    def transpose(self, *axes: Any) -> "Value":
+        given = axes[0] if len(axes) == 1 else axes or None
+        return built("transpose", [self], lambda: arrays.transpose(self, given))
