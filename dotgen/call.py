@@ -78,7 +78,9 @@ def _prepare(
     if isinstance(planned, Planned):
         setting = Setting(tuple(operands), aliases, backend, forced_route())
         fitted = _already_fitted(planned, setting, graph) if out is None else None
-        fitted = fitted or fit(graph, order, backend, room, None, tune=planned.tune)
+        fitted = fitted or fit(
+            graph, order, backend, room, None, most_seconds=planned.most_seconds, tune=planned.tune
+        )
     else:
         budget = reordering_budget(options.optimize) if len(operands) > 2 else None
         fitted = fit(graph, order, backend, room, budget)

@@ -18,7 +18,7 @@ from dotgen.ir import ops
 from dotgen.ir.node import Node
 from dotgen.passes.order import Origin, expand, network_of
 from dotgen.planner.budget import Budget
-from dotgen.planner.cost import cost_of, prices_for
+from dotgen.planner.cost import prices_for
 from dotgen.planner.footprint import Workspace
 from dotgen.planner.network import Order
 from dotgen.planner.request import Planned, read_request
@@ -32,9 +32,7 @@ SMALL_ROOM = 2**20
 # NumPy's `(name, limit)` may ask for no intermediate at all, which here means one that stays in cache.
 LEAST_NAMED_ROOM = 4 * 2**20
 # An intermediate with more elements than this is not worth compiling to find that it does not fit.
-MAX_ELEMENTS = 2**48
-# An order that runs longer is planned for some other machine, so this one's memory does not bend it.
-DAY = 86_400
+MAX_ELEMENTS = 2**37
 ATTEMPTS = 16
 
 
@@ -60,6 +58,8 @@ def choose_order(
     calls: int = 1,
     constants: Collection[int] = (),
 ) -> Order:
+    if isinstance(optimize, Planned):
+        return optimize.order
     network = network_of(einsum)
     operands = einsum.inputs[: len(network.terms)]
     values = None
@@ -106,6 +106,7 @@ def fit(
     budget: Budget | None,
     *,
     here: bool = True,
+    most_seconds: float = inf,
     tune: bool = False,
 ) -> Fitted:
     """Compile within `asked` bytes beyond the result, and within what is free if it is to run `here`.
@@ -116,25 +117,24 @@ def fit(
     if fitted is None or fitted.working_bytes > min(asked, ALWAYS_FREE):
         room = min(asked, free_room(graph, backend)) if here else asked
         if fitted is None or fitted.working_bytes > room:
-            fitted = _cut(graph, order, backend, room, budget, room == asked)
+            fitted = _cut(graph, order, backend, room, budget, most_seconds)
         asked = room
     tuned = _compile(graph, fitted.order, backend, asked, tune=True) if tune else None
     return tuned if tuned and tuned.working_bytes <= asked else fitted
 
 
 def _cut(
-    graph: CallGraph, order: Order, backend: Backend, room: float, budget: Budget | None, asked: bool
+    graph: CallGraph, order: Order, backend: Backend, room: float, budget: Budget | None, most_seconds: float
 ) -> Fitted:
     network = network_of(graph.einsum)
     rates, itemsize = rates_for(graph.einsum, backend)
     prices = prices_for(rates, itemsize, len(network.terms))
-    if not asked and cost_of(network, prices, order.pairs) > DAY / prices.seconds:
-        budget = None
+    most_cost = most_seconds / prices.seconds
     converted = {n for n, x in enumerate(graph.einsum.inputs[: len(network.terms)]) if is_converted(x)}
     model = Room(int(room) // itemsize, Workspace(), converted)
     # The planner knows no route, so each attempt that is too large teaches it what routes borrow.
     for _ in range(ATTEMPTS):
-        found = cut_to_fit(network, prices, order, model, budget) if model.elements else None
+        found = cut_to_fit(network, prices, order, model, budget, most_cost) if model.elements else None
         if found is None:
             break
         fitted = _compile(graph, found, backend, room)

@@ -48,7 +48,7 @@ def fit_generic(graph: CallGraph, order: Order, backend: Backend, room: float) -
     network = network_of(graph.einsum)
     rates, itemsize = rates_for(graph.einsum, backend)
     prices = prices_for(rates, itemsize, len(network.terms))
-    found = cut_to_fit(network, prices, order, Room(max(1, int(room) // itemsize), WORKSPACE))
+    found = cut_to_fit(network, prices, order, Room(max(1, int(room) // itemsize), WORKSPACE), None)
     if found is None:
         raise too_large(graph, room)
     return found, estimated_bytes(graph, found)

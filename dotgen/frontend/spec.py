@@ -17,6 +17,7 @@ Term: TypeAlias = tuple[Label, ...]
 _LOOK_ALIKES = {"\N{HORIZONTAL ELLIPSIS}": "...", "\N{RIGHTWARDS ARROW}": "->", "\N{FULLWIDTH COMMA}": ","}
 _ASCII_SPACES = str.maketrans("", "", " \t\n\r\f\v")
 _NOT_A_LABEL = re.compile(r"[^A-Za-z\x80-\U0010ffff]")
+_NOT_A_GENERATED_LABEL = re.compile(r"[^A-Za-z0-9\x80-\U0010ffff]")
 # With more labels than the letters, the spec is a generated one, and generators use every character.
 _MOST_TYPED_LABELS = 52
 _EXCERPT_WIDTH = 64
@@ -36,11 +37,13 @@ def parse_text(text: str) -> Spec:
     inputs, arrow, output = text.partition("->")
     pieces = inputs.split(",")
     check_operand_count(len(pieces))
+    is_generated = len(text) > _MOST_TYPED_LABELS and len(set(text) - set(".,->")) > _MOST_TYPED_LABELS
+    strays = _NOT_A_GENERATED_LABEL if is_generated else _NOT_A_LABEL
     terms, start = [], 0
     for piece in pieces:
-        terms.append(_term(piece, start, text))
+        terms.append(_term(piece, start, text, strays))
         start += len(piece) + 1
-    return _completed(tuple(terms), _term(output, start + 1, text) if arrow else None, text)
+    return _completed(tuple(terms), _term(output, start + 1, text, strays) if arrow else None, text)
 
 
 def parse_sublists(sublists: tuple[Term, ...], output: Term | None) -> Spec:
@@ -92,9 +95,9 @@ def _normalised(text: str) -> str:
     return text.translate(str.maketrans(readings))
 
 
-def _term(piece: str, start: int, text: str) -> Term:
+def _term(piece: str, start: int, text: str, strays: re.Pattern[str]) -> Term:
     before, dots, after = piece.partition("...")
-    if stray := _NOT_A_LABEL.search(before) or _NOT_A_LABEL.search(piece, len(before) + len(dots)):
+    if stray := strays.search(before) or strays.search(piece, len(before) + len(dots)):
         complaints = {
             ".": "a term may have one ellipsis, written '...', and no other '.'",
             "-": "a spec may have one '->', and no other '-'",

@@ -20,8 +20,6 @@ MIN_SWEEPS = 100
 SEGMENT_SECONDS = 0.1
 # To hand a network to the inner loop and read its trees back, in sweeps.
 CALL_SWEEPS = 15
-# The compiled loop keeps a bit for each node and label: this many terms times labels take 128 MiB.
-MAX_TERMS_BY_LABELS = 2**29
 
 
 def cool(
@@ -36,9 +34,6 @@ def cool(
 ) -> Tree:
     """Return the best tree of one run from `temperature` down to zero."""
     best: Tree = (inf, start)
-    if len(network.terms) * len(network.sizes) > MAX_TERMS_BY_LABELS:
-        budget.spent += seconds
-        return best
     segments = ceil(seconds / SEGMENT_SECONDS)
     sweeps = ceil(seconds / segments / engine.sweep_seconds(network))
     for segment in range(segments, 0, -1):

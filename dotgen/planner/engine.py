@@ -24,7 +24,8 @@ class Engine(NamedTuple):
         return self.split_seconds * (3.0**count + 2.0**count * len(network.sizes)) / 2
 
     def sweep_seconds(self, network: Network) -> float:
-        return len(network.terms) * (self.move_seconds + self.label_seconds * len(network.sizes))
+        labels = min(len(network.sizes), 2048)  # beyond which the compiled loop keeps lists
+        return len(network.terms) * (self.move_seconds + self.label_seconds * labels)
 
 
 # Both were timed on one core of a 2.6 GHz Zen 4, over lattices, circuits and chains.

@@ -23,10 +23,17 @@ class Planned:
     room: float  # the bytes that may be used beyond the result, for any layout
     tune: bool
     shares: bool  # some operands were the same array, so each call looks whether they still are
+    most_seconds: float = inf  # more cuts may not make a call slower than this
     compiled: Any = None  # the plan's program, with what it was compiled for
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Planned, (self.order, self.room, self.tune, self.shares)  # routes suit one machine
+        return Planned, (
+            self.order,
+            self.room,
+            self.tune,
+            self.shares,
+            self.most_seconds,
+        )  # routes suit one machine
 
 
 class Request(NamedTuple):

@@ -9,7 +9,7 @@ from dotgen.planner.anneal import cool
 from dotgen.planner.budget import Budget
 from dotgen.planner.cost import Prices
 from dotgen.planner.engine import ENGINE
-from dotgen.planner.footprint import Footprint, Node, Workspace, nodes_of
+from dotgen.planner.footprint import Costs, Footprint, Node, Workspace, nodes_of
 from dotgen.planner.forest import Forest
 from dotgen.planner.network import Cut, Network, Order, Pairs
 
@@ -27,20 +27,21 @@ class Room(NamedTuple):
 
 
 def cut_to_fit(
-    network: Network, prices: Prices, order: Order, room: Room, budget: Budget | None = None
+    network: Network, prices: Prices, order: Order, room: Room, budget: Budget | None, most_cost: float = inf
 ) -> Order | None:
-    """Return `order` with the cuts that make it fit, or None if too many slices would not do it.
+    """Return `order` with the cuts that make it fit, or None if they are too many or cost too much.
 
     With a budget, the pairs may change too.
     """
-    found = [_fitted(network, prices, order, room, None)]
+    cost, improved = inf, None
     if budget is not None and len(order.pairs) > 1:
-        found.append(_fitted(network, prices, order, room, budget))
-    return min(found, key=lambda fitted: fitted[0])[1]
+        cost, improved = _fitted(network, prices, order, room, budget, most_cost)
+    plain_cost, plain = _fitted(network, prices, order, room, None, min(most_cost, 2 * cost))
+    return plain if plain_cost <= cost else improved
 
 
 def _fitted(
-    network: Network, prices: Prices, order: Order, room: Room, budget: Budget | None
+    network: Network, prices: Prices, order: Order, room: Room, budget: Budget | None, most_cost: float
 ) -> tuple[float, Order | None]:
     pairs, cuts = order.pairs, {cut.label: cut for cut in order.cuts}
     nodes = nodes_of(network, pairs, room.converted)
@@ -52,12 +53,13 @@ def _fitted(
         excess = footprint.peak(room.workspace) / room.elements
         if excess <= 1:
             break
-        cut = _next_cut(network, prices, footprint, room, excess)
-        if cut is None:
+        costs = footprint.costs(prices)
+        cut = _next_cut(network, footprint, costs, room, excess)
+        if cut is None or costs.total > most_cost:
             return inf, None
         cuts[cut.label] = cut
         if budget is not None:
-            run_seconds = footprint.costs(prices).total * prices.seconds
+            run_seconds = costs.total * prices.seconds
             seconds = budget.left(len(network.terms), run_seconds) / (1 + 1.5 * log2(excess))
             pairs = _reordered(
                 network, prices, Order(pairs, tuple(cuts.values())), budget, seconds, largest / excess
@@ -68,9 +70,7 @@ def _fitted(
     return cost, Order(pairs, tuple(sorted(cuts.values())))
 
 
-def _next_cut(
-    network: Network, prices: Prices, footprint: Footprint, room: Room, excess: float
-) -> Cut | None:
+def _next_cut(network: Network, footprint: Footprint, costs: Costs, room: Room, excess: float) -> Cut | None:
     """Return the cut that shrinks the large tensors the most for the time that it adds."""
     sizes = [
         size * bool(node.inputs) + room.workspace.beside(size)
@@ -81,7 +81,6 @@ def _next_cut(
     for size, node in zip(sizes, footprint.nodes, strict=True):
         if size > target:
             gains.update(dict.fromkeys(node.labels, round(16 * log2(size / target)) + 1))
-    costs = footprint.costs(prices)
 
     def merit(cut: Cut) -> float:
         factor = cut.chunks / (footprint.cuts[cut.label].chunks if cut.label in footprint.cuts else 1)

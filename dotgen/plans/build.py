@@ -1,14 +1,15 @@
 """Make a plan: search, set the constants apart, and compile what is left."""
 
-from collections.abc import Mapping, Sequence
-from math import inf
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from math import inf, prod
 from typing import Any, NamedTuple
 
 from dotgen.backends.interface import Backend, forced_route
 from dotgen.call import Setting
 from dotgen.core.errors import DTypeError, OutOfMemoryError
 from dotgen.core.memory import ALWAYS_FREE
-from dotgen.eager.fit import asked_room, check_result, choose_order, fit, free_room
+from dotgen.eager.fit import asked_room, check_result, choose_order, fit, free_room, rates_for
 from dotgen.eager.generic_call import estimated_bytes, fit_generic
 from dotgen.eager.graph import CallGraph, call_graph, is_generic
 from dotgen.frontend.options import Options
@@ -16,6 +17,7 @@ from dotgen.ir.ops import Equation
 from dotgen.lowering.schedule import Layout
 from dotgen.passes.order import network_of
 from dotgen.planner.budget import reordering_budget
+from dotgen.planner.cost import cost_of, prices_for
 from dotgen.planner.network import Order
 from dotgen.planner.parts import rejoin, split
 from dotgen.planner.paths import path_of
@@ -27,6 +29,10 @@ from dotgen.report.summary import Summary, summarise, work_of, work_without_rout
 
 # A plan is made to be called again, so its search may last as long as this many calls.
 EXPECTED_CALLS = 20
+# An order that runs for longer is planned for some other machine. What happens to be free on this one
+# then gives it cuts, up to this slowdown, but does not change its pairs.
+DAY = 86_400
+MOST_SLOWDOWN = 1000
 
 
 class Problem(NamedTuple):
@@ -65,34 +71,50 @@ def build(problem: Problem, constants: Mapping[int, Any]) -> Plan:
     left = held.remainder([layout.dtype for n, layout in enumerate(layouts) if n not in constants], None)
     problem = problem._replace(layouts=left.layouts, aliases=left.aliases)
     graph = call_graph(held.shapes.equation, left.layouts, None, left.options, left.aliases)
-    planned, summary = _compile(problem, graph, Order(rest), [part.members for part in parts])
+    planned, summary = _compile(
+        problem, graph, Order(rest), [part.members for part in parts], tuple(constants)
+    )
     pairs = order.pairs if planned.order.pairs == rest else rejoin(parts, planned.order.pairs)
-    summary = summary._replace(constants=tuple(constants))
     return Plan(
         shapes, options._replace(optimize=planned), held, path_of(Order(pairs), len(layouts)), summary
     )
 
 
 def _compile(
-    problem: Problem, graph: CallGraph, order: Order, members: Sequence[tuple[int, ...]]
-) -> tuple[Planned, Summary]:
+    problem: Problem,
+    graph: CallGraph,
+    order: Order,
+    members: Sequence[tuple[int, ...]],
+    constants: tuple[int, ...] = (),
+) -> tuple[Planned, Callable[[], Summary]]:
     _, names, layouts, aliases, options, backend, seconds, tune = problem
-    room, compiled = asked_room(graph, options), None
+    room, most, compiled = asked_room(graph, options), inf, None
     try:
         if not is_generic(graph):
             budget = reordering_budget(options.optimize, EXPECTED_CALLS, seconds if room < inf else None)
-            fitted = fit(graph, order, backend, room, budget, here=room == inf, tune=tune)
+            if room == inf and (whole := _seconds_if_long(graph, order, backend)) > DAY:
+                budget, most = None, MOST_SLOWDOWN * whole
+            fitted = fit(graph, order, backend, room, budget, here=room == inf, most_seconds=most, tune=tune)
             compiled = Setting(tuple(layouts), aliases, backend, forced_route()), fitted
-            order, working, work = fitted.order, fitted.working_bytes, work_of(fitted)
+            order, working, work = fitted.order, fitted.working_bytes, partial(work_of, fitted)
         elif backend.name == "cpu":
             order, working = fit_generic(graph, order, backend, room)
-            work = work_without_routes(graph, order, "numpy")
+            work = partial(work_without_routes, graph, order, "numpy")
         else:
             raise DTypeError(f"{graph.einsum.dtype} is not supported on {backend.name}")
     except OutOfMemoryError:
         if room < inf:
             raise
         # No limit was asked for, and the order is worth a look even though it can never run.
-        working, work = estimated_bytes(graph, order), work_without_routes(graph, order, "none")
-    summary = summarise(graph, order, work, working, backend, names, members)
-    return Planned(order, room, tune, aliases is not None, compiled), summary
+        working, work = estimated_bytes(graph, order), partial(work_without_routes, graph, order, "none")
+    planned = Planned(order, room, tune, aliases is not None, most, compiled)
+    return planned, lambda: summarise(graph, order, work(), working, backend, names, members, constants)
+
+
+def _seconds_if_long(graph: CallGraph, order: Order, backend: Backend) -> float:
+    """Return the estimated time of a call, or 0 where a glance shows that it is short."""
+    network = network_of(graph.einsum)
+    if prod(network.sizes) < 2**40:
+        return 0
+    prices = prices_for(*rates_for(graph.einsum, backend), len(network.terms))
+    return min(cost_of(network, prices, order.pairs), 2**900) * prices.seconds

@@ -1,7 +1,8 @@
 """`Plan`: what `dotgen.plan` returns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from dotgen.core.errors import ArgumentError, optional_module
@@ -23,11 +24,7 @@ if TYPE_CHECKING:
 
 
 class Plan:
-    """A contraction with its order and its slices fixed. It pickles, and threads may share it.
-
-    `path` is the order in opt_einsum's form, and `steps` what one call runs. `flops` counts the work of
-    that call, a multiply-add as two. `peak_bytes` counts its intermediates and its result.
-    """
+    """A contraction with its order and its slices fixed. It pickles, and threads may share it."""
 
     def __init__(
         self,
@@ -35,15 +32,38 @@ class Plan:
         options: Options,
         constants: Constants | None,
         path: list[tuple[int, ...]],
-        summary: Summary,
+        summarise: Callable[[], Summary],
     ) -> None:
         self._request = planned_equation, shapes, options
-        self._constants, self._summary = constants, summary
+        self._constants, self._summarise = constants, summarise
         self.path = path
-        self.steps: tuple[Step, ...] = summary.steps
-        self.flops = summary.flops
-        self.peak_bytes = summary.peak_bytes
-        self.slices = summary.slices
+        """The order, in opt_einsum's form."""
+
+    @cached_property
+    def _summary(self) -> Summary:
+        return self._summarise()
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        """What one call runs."""
+        return self._summary.steps
+
+    @property
+    def flops(self) -> int:
+        """The work of one call, with a multiply-add as two."""
+        return self._summary.flops
+
+    @property
+    def peak_bytes(self) -> int:
+        """The most that the intermediates, the routes' workspace and the result take at once."""
+        return self._summary.peak_bytes
+
+    @property
+    def slices(self) -> int:
+        return self._summary.slices
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_summary": self._summary, **vars(self), "_summarise": None}
 
     def __call__(self, *arrays: Any, out: Any = None, executor: Any = None, progress: bool = False) -> Any:
         """Contract arrays of the planned shapes, leaving out the constants.

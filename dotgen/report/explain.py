@@ -94,7 +94,10 @@ def _notes(summary: Summary) -> list[str]:
             members = ", ".join(map(str, operand.members))
             notes.append(f"{name_of(summary, ~number)} is the product of constants {members}, made once.")
     if any(step.route == "none" for step in summary.steps):
-        notes.append("No slicing that could ever finish fits this in memory, so it cannot be called.")
+        notes.append(
+            "No slicing of this order that could ever finish fits in memory, so it cannot be called."
+        )
+        notes.append("With max_bytes, the search looks for an order that suits slicing.")
     if summary.device == "cpu" and not HAS_EXTENSION:
         notes.append(
             "The compiled extension is missing, so NumPy runs every step. Reinstall with a C++17 compiler."

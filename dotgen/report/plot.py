@@ -1,8 +1,9 @@
 """A plan as a picture: operands along the bottom, and each step above what it reads."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from io import BytesIO
-from math import log10
+from math import log10, prod
 from typing import Any
 
 from matplotlib.cm import ScalarMappable
@@ -52,13 +53,19 @@ def plot(summary: Summary, ax: Any = None) -> Figure:
     for number, operand in enumerate(summary.operands if few else ()):
         caption = f"{name_of(summary, ~number)}: {_clipped(operand.term)}\n{units.size(operand.bytes)}"
         _caption(ax, caption, points[~number], (0, -8), ha="center", va="top")
-    ax.margins(*((0.14, 0.14) if few else (0.02, 0.06)))
+    ax.margins(*((0.12, 0.18) if few else (0.02, 0.06)))
     figure: Figure = ax.figure
     return figure
 
 
 def _places(summary: Summary) -> dict[int, Point]:
-    """Lay the operands out in the order of a walk from the result, so that no edge of a tree crosses."""
+    """Lay the operands out in the order of a walk from the result, so that no edge of a tree crosses.
+
+    The taller input goes first, which makes a staircase that leaves the top left corner free.
+    """
+    heights: dict[int, int] = defaultdict(int)
+    for number, step in enumerate(summary.steps):
+        heights[number] = 1 + max(heights[source] for source in step.inputs)
     points: dict[int, Point] = {}
     seen, pending = set(), [*range(-len(summary.operands), 0), len(summary.steps) - 1]
     while pending:
@@ -67,7 +74,7 @@ def _places(summary: Summary) -> dict[int, Point]:
             if node < 0:
                 points[node] = len(points), 0
             else:
-                pending += reversed(summary.steps[node].inputs)
+                pending += sorted(summary.steps[node].inputs, key=lambda source: (heights[source], source))
     for number, step in enumerate(summary.steps):
         xs, ys = zip(*(points[source] for source in step.inputs), strict=True)
         points[number] = sum(xs) / len(xs), max(ys) + 1
@@ -81,8 +88,10 @@ def _draw_edges(ax: Any, summary: Summary, points: dict[int, Point], few: bool) 
         for source in step.inputs:
             (x, y), (step_x, step_y) = points[source], points[number]
             edges.append([(x, y), (x, step_y), (step_x, step_y)])
-            weights.append(sum(map(log10, summary.steps[source].shape)) if source >= 0 else 0)
-    heaviest = max(weights) or 1
+            shape = summary.steps[source].shape if source >= 0 else summary.operands[~source].shape
+            weights.append(log10(prod(shape) or 1))
+    weights = [weight - min(weights) for weight in weights] if few else weights
+    heaviest = max(1, *weights)
     widths = [(1 if few else 0.4) + (3.5 if few else 2.5) * weight / heaviest for weight in weights]
     ax.add_collection(LineCollection(edges, linewidths=widths, colors="#b4b2ab", joinstyle="round", zorder=1))
 
@@ -112,15 +121,13 @@ def _draw_steps(ax: Any, summary: Summary, points: dict[int, Point], few: bool) 
 
 def _list_dearest(ax: Any, summary: Summary, dearest: Sequence[tuple[int, Point]]) -> None:
     """Dear steps are often neighbours, so their captions stand in a column, each with a leader."""
-    right = sum(x for _, (x, _) in dearest) / len(dearest) < len(summary.operands) / 2
     for row, (number, point) in enumerate(sorted(dearest, key=lambda entry: -entry[1][1])):
         step = summary.steps[number]
         ax.annotate(
             f"s{number}: {units.number(step.flops)} flops, {units.duration(step.seconds)}",
             point,
-            (0.98 if right else 0.02, 0.97 - 0.05 * row),
+            (0.01, 0.97 - 0.05 * row),
             textcoords="axes fraction",
-            ha="right" if right else "left",
             fontsize=8,
             bbox={"facecolor": "white", "edgecolor": "none", "pad": 1},
             arrowprops={
@@ -128,7 +135,7 @@ def _list_dearest(ax: Any, summary: Summary, dearest: Sequence[tuple[int, Point]
                 "color": INK,
                 "linewidth": 0.5,
                 "linestyle": ":",
-                "relpos": (int(not right), 0.5),
+                "relpos": (1, 0.5),
             },
         )
 

@@ -22,6 +22,7 @@ from dotgen.report.steps import Step
 class Operand(NamedTuple):
     members: tuple[int, ...]  # positions in the spec: several for a product of constants
     term: str
+    shape: tuple[int, ...]
     bytes: int
 
 
@@ -34,7 +35,7 @@ class Summary(NamedTuple):
     peak_bytes: int
     slices: int
     cuts: tuple[tuple[str, int, int], ...]  # a label, its size and its chunk
-    constants: tuple[int, ...] = ()
+    constants: tuple[int, ...]
 
     @property
     def seconds(self) -> float:
@@ -86,6 +87,7 @@ def summarise(
     backend: Backend,
     names: Sequence[Any],
     members: Sequence[tuple[int, ...]],
+    constants: tuple[int, ...],
 ) -> Summary:
     terms, output, sizes = graph.einsum.attributes.equation
     words = [_word(name) for name in names]
@@ -126,7 +128,7 @@ def summarise(
 
     additions = elements(set(output), True) - prod(graph.einsum.shape)
     operands = [
-        Operand(positions, spelt(term), prod(x.shape) * x.dtype.itemsize)
+        Operand(positions, spelt(term), x.shape, prod(x.shape) * x.dtype.itemsize)
         for positions, term, x in zip(members, terms, graph.parameters, strict=True)
     ]
     return Summary(
@@ -138,6 +140,7 @@ def summarise(
         graph.new_bytes + working_bytes,
         order.slices,
         tuple((words[cut.label], cut.size, cut.chunk) for cut in order.cuts),
+        constants,
     )
 
 

@@ -1,20 +1,22 @@
 // Simulated annealing on the contraction tree (Kalachev, Panteleev and Yung, arXiv:2108.05665).
 // dotgen/planner/rotations.py is its twin.
 //
-// The one move is a rotation, ((kept, dropped), uncle) -> ((kept, uncle), dropped). It changes one
-// intermediate and the cost of two steps, and nothing else in the tree.
+// The one move is a rotation. It changes one intermediate and the cost of two steps, and nothing
+// else in the tree.
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <iterator>
 
+#include "labels.h"
 #include "problem.h"
 
 namespace dotgen {
 namespace {
 
-using Word = std::uint64_t;
-constexpr int kWordBits = 64;
 constexpr int kDraws = 1024;
+// Lists of this many labels take as long to weigh as the longest bit sets.
+constexpr double kNominalRank = 4;
 
 // Quantiles of the exponential distribution, so that a move takes no logarithm.
 const std::array<double, kDraws> kExponential = [] {
@@ -30,31 +32,90 @@ struct Node {
   double cost = 0;  // without the fixed price of a step
 };
 
+Node step(const Problem& problem, const Node& a, const Node& b, double elements, double summed) {
+  const double repeats = std::max(a.repeats, b.repeats);
+  const double moved = a.elements + b.elements + elements;
+  return {elements, summed, repeats, repeats * (elements * summed + problem.element * moved)};
+}
+
+// The terms, and then the products of an order.
+struct Start {
+  Lists labels;
+  std::vector<Node> nodes;
+
+  Start(const Problem& problem, const Pairs& pairs) : labels(problem.terms) {
+    const auto elements = [&](const std::vector<int>& list) {
+      double product = 1;
+      for (int label : list) product *= problem.sizes[label];
+      return product;
+    };
+    std::vector<int> uses(problem.sizes.size());
+    for (int label : problem.output) ++uses[label];
+    for (size_t term = 0; term < labels.size(); ++term) {
+      std::sort(labels[term].begin(), labels[term].end());
+      for (int label : labels[term]) ++uses[label];
+      nodes.push_back({elements(labels[term]), 1, problem.repeats[term], 0});
+    }
+    for (const auto [a, b] : pairs) {
+      std::vector<int> both, kept, summed;
+      std::merge(labels[a].begin(), labels[a].end(), labels[b].begin(), labels[b].end(),
+                 std::back_inserter(both));
+      for (size_t i = 0; i < both.size(); ++i) {
+        const bool is_shared = i + 1 < both.size() && both[i + 1] == both[i];
+        i += is_shared;
+        (is_shared && --uses[both[i]] == 1 ? summed : kept).push_back(both[i]);
+      }
+      nodes.push_back(step(problem, nodes[a], nodes[b], elements(kept), elements(summed)));
+      labels.push_back(std::move(kept));
+    }
+  }
+};
+
+// Renumbers the steps so that each follows its operands.
+Pairs in_order(const Pairs& children) {
+  const int leaves = static_cast<int>(children.size()) + 1;
+  std::vector<int> visits, pending{2 * leaves - 2}, numbers(2 * leaves - 1);
+  while (!pending.empty()) {
+    const int node = pending.back();
+    pending.pop_back();
+    numbers[node] = node;
+    if (node < leaves) continue;
+    visits.push_back(node);
+    for (int child : children[node - leaves]) pending.push_back(child);
+  }
+  Pairs pairs;
+  for (auto node = visits.rbegin(); node != visits.rend(); ++node) {
+    const auto [a, b] = children[*node - leaves];
+    numbers[*node] = leaves + static_cast<int>(pairs.size());
+    pairs.push_back({numbers[a], numbers[b]});
+  }
+  return pairs;
+}
+
+template <class Labels>
 class Annealer {
  public:
-  Annealer(const Problem& problem, const Pairs& start)
+  Annealer(const Problem& problem, const Pairs& pairs, const Start& start)
       : problem_(problem),
         leaves_(static_cast<int>(problem.terms.size())),
-        words_((problem.sizes.size() + kWordBits - 1) / kWordBits),
-        children_(start),
-        nodes_(leaves_ + start.size()),
-        labels_(nodes_.size() * words_) {
-    find_labels();
-  }
+        children_(pairs),
+        nodes_(start.nodes),
+        labels_(start.labels, problem.sizes) {}
 
   Annealed run(const Schedule& schedule) {
     double total = total_cost(), least = total;
     Pairs best = children_;
-    Word state = schedule.seed * 0x9E3779B97F4A7C15 + 1;
+    std::uint64_t state = schedule.seed * 0x9E3779B97F4A7C15 + 1;
     double temperature = schedule.first_temperature;
-    const double cooling = (schedule.last_temperature - temperature) / schedule.sweeps;
+    const double cooling =
+        (schedule.last_temperature - temperature) / std::max(1L, schedule.sweeps);
     for (long sweep = 0; sweep < schedule.sweeps; ++sweep) {
       temperature += cooling;
       for (int parent = static_cast<int>(nodes_.size()) - 1; parent >= leaves_; --parent) {
         // Knuth's MMIX generator, of which only the high bits are used.
         state = state * 6364136223846793005 + 1442695040888963407;
         const double slack = temperature * kExponential[(state >> 52) % kDraws];
-        rotate(parent, state >> 63, (state >> 62) & 1, slack, schedule.cap);
+        offer(parent, state >> 63, (state >> 62) & 1, slack, schedule.cap);
       }
       total = total_cost();
       if (total < least) {
@@ -66,83 +127,18 @@ class Annealer {
   }
 
  private:
-  Word* labels(int node) { return labels_.data() + node * words_; }
-
-  double product(Word bits, size_t word) const {
-    double result = 1;
-    for (; bits; bits &= bits - 1) result *= size_at(bits, word);
-    return result;
-  }
-
-  double size_at(Word bits, size_t word) const {
-    return problem_.sizes[word * kWordBits + __builtin_ctzll(bits)];
-  }
-
-  Node step(const Node& a, const Node& b, double elements, double summed) const {
-    const double repeats = std::max(a.repeats, b.repeats);
-    const double moved = a.elements + b.elements + elements;
-    return {elements, summed, repeats, repeats * (elements * summed + problem_.element * moved)};
-  }
-
-  // A node's labels are those that it shares with the output or with terms outside it.
-  void find_labels() {
-    std::vector<int> uses(problem_.sizes.size());
-    for (int label : problem_.output) ++uses[label];
-    for (int leaf = 0; leaf < leaves_; ++leaf) {
-      nodes_[leaf].repeats = problem_.repeats[leaf];
-      for (int label : problem_.terms[leaf]) {
-        ++uses[label];
-        labels(leaf)[label / kWordBits] |= Word{1} << (label % kWordBits);
-        nodes_[leaf].elements *= problem_.sizes[label];
-      }
-    }
-    for (int node = leaves_; node < static_cast<int>(nodes_.size()); ++node) {
-      const auto [a, b] = children_[node - leaves_];
-      double elements = 1, summed = 1;
-      for (size_t word = 0; word < words_; ++word) {
-        Word kept = labels(a)[word] | labels(b)[word];
-        for (Word shared = labels(a)[word] & labels(b)[word]; shared; shared &= shared - 1) {
-          if (--uses[word * kWordBits + __builtin_ctzll(shared)] > 1) continue;
-          kept ^= shared & -shared;
-          summed *= size_at(shared, word);
-        }
-        labels(node)[word] = kept;
-        elements *= product(kept, word);
-      }
-      nodes_[node] = step(nodes_[a], nodes_[b], elements, summed);
-    }
-  }
-
-  void rotate(int parent, int side, int drop, double slack, double cap) {
+  void offer(int parent, int side, int drop, double slack, double cap) {
     auto& upper = children_[parent - leaves_];
     side ^= upper[side] < leaves_;
-    const int child = upper[side], uncle = upper[side ^ 1];
-    if (child < leaves_) return;
-    auto& lower = children_[child - leaves_];
-    const int dropped = lower[drop], kept = lower[drop ^ 1];
+    if (upper[side] < leaves_) return;
+    auto& lower = children_[upper[side] - leaves_];
+    const Rotation r{parent, upper[side], lower[drop ^ 1], lower[drop], upper[side ^ 1]};
 
-    const Word *k = labels(kept), *u = labels(uncle), *d = labels(dropped), *p = labels(parent);
-    double shared = 1, summed = 1;
-    for (size_t base = 0; base < words_; base += kWordBits) {
-      // Few words have a shared label. Marking them first spares a mispredicted branch each.
-      Word marked = 0;
-      for (size_t i = std::min<size_t>(words_ - base, kWordBits); i-- > 0;) {
-        marked = 2 * marked + ((k[base + i] & u[base + i]) != 0);
-      }
-      for (; marked; marked &= marked - 1) {
-        const size_t word = base + __builtin_ctzll(marked);
-        const Word needed = d[word] | p[word];
-        for (Word bits = k[word] & u[word]; bits; bits &= bits - 1) {
-          const double size = size_at(bits, word);
-          shared *= size;
-          summed *= bits & -bits & needed ? 1.0 : size;
-        }
-      }
-    }
-    Node &old_child = nodes_[child], &old_parent = nodes_[parent];
-    const double elements = nodes_[kept].elements / shared * (nodes_[uncle].elements / summed);
-    const Node new_child = step(nodes_[kept], nodes_[uncle], elements, summed);
-    const Node new_parent = step(new_child, nodes_[dropped], old_parent.elements,
+    const auto [shared, summed] = labels_.overlap(r);
+    Node &old_child = nodes_[r.child], &old_parent = nodes_[parent];
+    const double elements = nodes_[r.kept].elements / shared * (nodes_[r.uncle].elements / summed);
+    const Node new_child = step(problem_, nodes_[r.kept], nodes_[r.uncle], elements, summed);
+    const Node new_parent = step(problem_, new_child, nodes_[r.dropped], old_parent.elements,
                                  old_parent.summed * old_child.summed / summed);
     const double before = old_child.cost + old_parent.cost;
     const double rise = new_child.cost + new_parent.cost - before +
@@ -151,14 +147,11 @@ class Annealer {
     if (!(rise <= slack * before)) return;
     if (elements > cap && elements > old_child.elements) return;
 
-    Word* c = labels(child);
-    for (size_t word = 0; word < words_; ++word) {
-      c[word] = (k[word] | u[word]) & (d[word] | p[word]);
-    }
+    labels_.rotate(r);
     old_child = new_child;
     old_parent = new_parent;
-    lower[drop] = uncle;
-    upper[side ^ 1] = dropped;
+    lower[drop] = r.uncle;
+    upper[side ^ 1] = r.dropped;
   }
 
   double total_cost() const {
@@ -169,38 +162,26 @@ class Annealer {
     return total;
   }
 
-  // Renumbers the steps so that each follows its operands.
-  Pairs in_order(const Pairs& children) const {
-    std::vector<int> visits, pending{static_cast<int>(nodes_.size()) - 1}, numbers(nodes_.size());
-    while (!pending.empty()) {
-      const int node = pending.back();
-      pending.pop_back();
-      numbers[node] = node;
-      if (node < leaves_) continue;
-      visits.push_back(node);
-      for (int child : children[node - leaves_]) pending.push_back(child);
-    }
-    Pairs pairs;
-    for (auto node = visits.rbegin(); node != visits.rend(); ++node) {
-      const auto [a, b] = children[*node - leaves_];
-      numbers[*node] = leaves_ + static_cast<int>(pairs.size());
-      pairs.push_back({numbers[a], numbers[b]});
-    }
-    return pairs;
-  }
-
   const Problem& problem_;
   const int leaves_;
-  const size_t words_;
   Pairs children_;  // of node leaves_ + i; the last node is the root throughout
   std::vector<Node> nodes_;
-  std::vector<Word> labels_;  // a bit set of `words_` words for each node
+  Labels labels_;
 };
 
 }  // namespace
 
-Annealed anneal(const Problem& problem, const Pairs& start, const Schedule& schedule) {
-  return Annealer(problem, start).run(schedule);
+Annealed anneal(const Problem& problem, const Pairs& pairs, Schedule schedule) {
+  const Start start(problem, pairs);
+  if (problem.sizes.size() <= LabelBits::kMostLabels) {
+    return Annealer<LabelBits>(problem, pairs, start).run(schedule);
+  }
+  // Long lists get fewer sweeps, so that a call takes about the time that was budgeted for it.
+  double labels = 0;
+  for (const auto& list : start.labels) labels += list.size();
+  const double share = std::min(1.0, kNominalRank * start.labels.size() / std::max(1.0, labels));
+  schedule.sweeps = static_cast<long>(std::ceil(schedule.sweeps * share));
+  return Annealer<LabelLists>(problem, pairs, start).run(schedule);
 }
 
 }  // namespace dotgen

@@ -42,6 +42,6 @@ struct Annealed {
 constexpr int kMaxExactTerms = 20;
 
 Pairs exact(const Problem& problem);
-Annealed anneal(const Problem& problem, const Pairs& start, const Schedule& schedule);
+Annealed anneal(const Problem& problem, const Pairs& pairs, Schedule schedule);
 
 }  // namespace dotgen

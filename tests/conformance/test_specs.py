@@ -104,3 +104,10 @@ def test_operands_and_results_may_have_sixty_four_axes(dtype):
         tall, own, tall, other, tall, own, tall, other, [0], optimize=[(0, 1), (0, 2), (0, 1)]
     )
     assert_same(got, (a * a).sum(1) * (a * a).sum())
+
+
+def test_a_generated_spec_may_have_digits_for_labels():
+    labels = ["0", *(chr(0x100 + n) for n in range(60)), "9"]
+    spec = ",".join(labels[n] + labels[n + 1] for n in range(61)) + "->09"
+    shear = np.array([[1, 1], [0, 1]])
+    assert dotgen.einsum(spec, *[shear] * 61).tolist() == [[1, 61], [0, 1]]

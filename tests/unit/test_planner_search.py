@@ -100,11 +100,12 @@ def test_the_exact_search_matches_brute_force(engine, problem):
 
 @engines
 @seeded
-@given(problems(3, 14))
-def test_annealing_keeps_a_true_count_of_the_cost(engine, problem):
+@given(problems(3, 14), st.sampled_from([0, 3000]))
+def test_annealing_keeps_a_true_count_of_the_cost(engine, problem, spare_labels):
     network, prices = problem
     whole = Forest(network).part(range(len(network.terms)))
     start = greedy_pairs(whole)
+    whole = whole._replace(sizes=whole.sizes + (1,) * spare_labels)  # many are kept in another way
     assert cost_of(network, prices, start) == recount(network, prices, start)
     last, best = engine.anneal(whole, prices, start, Schedule(2, 0.1, inf, 20, 1))
     for cost, pairs in last, best:

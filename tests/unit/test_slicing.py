@@ -1,7 +1,7 @@
 """`max_bytes`: slices give the same answers, within the limit, for little more work."""
 
 import tracemalloc
-from math import inf, prod
+from math import inf
 
 import numpy as np
 import pytest
@@ -131,10 +131,10 @@ def test_an_explicit_path_is_sliced_but_kept():
 
 
 def test_numpys_limit_on_intermediates_is_met_by_slicing():
-    shapes = [(160, 160)] * 6
+    shapes = [(1600, 1600)] * 6
     planned = dotgen.plan(TETRAHEDRON, *shapes, shapes=True, optimize=("greedy", 10**6))
-    assert max(prod(step.shape) for step in planned.steps) <= 10**6
-    assert planned.flops <= 4.1 * 160**4
+    assert planned.peak_bytes <= 8 * 10**6 + 8
+    assert planned.flops <= 4.1 * 1600**4
 
 
 def test_the_order_is_improved_around_the_cuts():
