@@ -19,7 +19,7 @@ from dotgen.cli.samples import Array
 from dotgen.cli.sizes import describe_rate, parse_bytes
 from dotgen.core import dtypes
 from dotgen.core.errors import ArgumentError, OptionError, ShapeError, brief
-from dotgen.core.files import check_writable
+from dotgen.core.files import check_writable, write_atomically
 from dotgen.core.memory import free_host_bytes, out_of_memory
 from dotgen.frontend.spec import parse_text
 from dotgen.plans import Plan, plan
@@ -68,7 +68,7 @@ def explain(options: Namespace) -> None:
     _, planned = _plan(options)
     if plot is not None:
         figure = planned.plot()
-        files.write_atomically(plot, lambda file: figure.savefig(file, format=plot.suffix.lower()[1:]))
+        write_atomically(plot, lambda file: figure.savefig(file, format=plot.suffix.lower()[1:]))
     print(planned.explain())
     if plot is not None:
         print(f"The plot is in {plot}")

@@ -83,7 +83,7 @@ class Map(NamedTuple):
     extents: tuple[int, ...]
     strides: tuple[tuple[int, ...], ...]
     dtypes: tuple[DType, ...]
-    parameters: tuple[float, ...] = ()
+    parameters: tuple[int, ...] = ()
 
     @property
     def bytes_moved(self) -> int:

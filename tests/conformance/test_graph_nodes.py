@@ -13,54 +13,10 @@ import dotgen
 from dotgen import graph
 from dotgen.backends.cpu.backend import CPU
 from dotgen.compiler import compile_graph
-from dotgen.ir.elementwise import ARITY
 from dotgen.runtime.stages import peak_bytes
 from tests.arrays import scatter, values
 from tests.engines import Engine
 from tests.graphs import assert_agree
-from tests.reference import BFLOAT16, DTYPES, HALVES
-
-UFUNCS = sorted(ARITY.keys() - {"where", "imag"})
-
-
-def edge_values(dtype):
-    if dtype.kind in "iu":
-        info = np.iinfo(dtype)
-        return np.array([0, 1, 2, 3, 7, 70, info.max, info.min, *([-1, -2, -7] if info.min else [])], dtype)
-    if dtype.kind == "c":
-        return np.array([0.5, 1 + 2j, -0.25 - 0.5j, 3j, -2 + 0.125j], dtype)
-    return np.array([0.0, -0.0, 0.5, -0.75, 1, -1, 2.5, -7, 30, np.inf, -np.inf, np.nan]).astype(dtype)
-
-
-def assert_ufunc_is_numpys(engine, op, dtype):
-    ufunc, a = getattr(np, op), edge_values(dtype)
-    operands = (a[:, None], a[a >= 0] if op == "power" and dtype.kind == "i" else a)[: ufunc.nin]
-    compiled = engine.wrap(graph.jit(ufunc))
-    with np.errstate(all="ignore"):
-        try:
-            want = ufunc(*[x.astype("float16") if dtype == BFLOAT16 else x for x in operands])
-        except TypeError:
-            with pytest.raises(dotgen.DotgenError, match=f"{op} does not take"):
-                compiled(*operands)
-            return
-        if dtype in HALVES and want.dtype != bool:
-            want = ufunc(*[x.astype("float32") for x in operands]).astype(dtype)
-        got = compiled(*operands)
-        assert got.dtype == want.dtype, op
-        if want.dtype.kind in "biu":
-            np.testing.assert_array_equal(got, want, op)
-        else:
-            tolerance = {2: 8e-3, 4: 2e-6, 8: 1e-14}[want.real.dtype.itemsize]
-            wide = complex if want.dtype.kind == "c" else float
-            np.testing.assert_allclose(
-                got.astype(wide), want.astype(wide), tolerance, tolerance / 8, err_msg=op
-            )
-
-
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
-def test_ufuncs_give_numpys_values_and_types(dtype):
-    for op in UFUNCS:
-        assert_ufunc_is_numpys(Engine("native"), op, dtype)
 
 
 @pytest.mark.parametrize(

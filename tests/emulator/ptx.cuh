@@ -23,6 +23,35 @@ MATH(log1p)
 MATH(tanh)
 MATH(fabs)
 MATH(sqrt)
+MATH(cbrt)
+MATH(exp2)
+MATH(log2)
+MATH(log10)
+MATH(sin)
+MATH(cos)
+MATH(tan)
+MATH(asin)
+MATH(acos)
+MATH(atan)
+MATH(sinh)
+MATH(cosh)
+MATH(asinh)
+MATH(acosh)
+MATH(atanh)
+MATH(floor)
+MATH(ceil)
+MATH(rint)
+MATH(trunc)
+#undef MATH
+
+#define MATH(name)                                                          \
+  DEVICE float name(float x, float y) { return __builtin_##name##f(x, y); } \
+  DEVICE double name(double x, double y) { return __builtin_##name(x, y); }
+MATH(atan2)
+MATH(copysign)
+MATH(fmod)
+MATH(hypot)
+MATH(pow)
 #undef MATH
 
 DEVICE u32 thread_index() { return emulator_thread; }

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -36,6 +35,8 @@ def _function_of(work: Map) -> Callable[..., object]:
         return partial(_advance, work.parameters[0], work.parameters[1])
     if work.op == "power" and work.dtypes[0].kind == "i":
         return _integer_power
+    if work.op == "reciprocal" and work.dtypes[0].kind in "iu":  # NumPy's depends on the machine at 0
+        return lambda x, out: np.multiply(x, np.abs(x) == 1, out=out)
     if work.op in _OTHERS:
         return _OTHERS[work.op]
     ufunc: Callable[..., object] = getattr(np, work.op)
@@ -49,8 +50,9 @@ def _astype(source: Array, out: Array) -> None:
     np.copyto(out, source.real if drops_imaginary else source, casting="unsafe")
 
 
-def _advance(limit: Any, stride: Any, offset: Array, start: Array, out: Array) -> None:
-    out[...] = int(offset) + min(max(int(start), 0), limit) * stride
+def _advance(limit: int, stride: int, offset: Array, start: Array, out: Array) -> None:
+    clamped = np.minimum(np.maximum(start, 0), min(limit, np.iinfo(start.dtype).max))
+    out[...] = offset + clamped.astype(np.int64) * stride
 
 
 def _integer_power(base: Array, exponent: Array, out: Array) -> None:

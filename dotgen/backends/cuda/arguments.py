@@ -79,7 +79,7 @@ def _mode_words(loop: Loop, form: Format) -> tuple[int, ...]:
 
 def _epilogue(work: Work) -> tuple[bytes, tuple[int, ...]]:
     if isinstance(work, Map):
-        parameters = b"".join([_scalar(value, dtypes.FLOAT64) for value in work.parameters])
+        parameters = b"".join([_scalar(value, dtypes.INT64) for value in work.parameters])
         return parameters.ljust(4 * _SCALAR_BYTES, b"\0"), (0, 0, 0, 0)
     alpha, beta, activation = work.epilogue
     values = (alpha, beta, *((0, 0) if activation is None else activation[1:]))

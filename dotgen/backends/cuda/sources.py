@@ -15,12 +15,13 @@ from dotgen.backends.cuda.loops import dtypes_of
 from dotgen.backends.cuda.recipes import Kernel
 from dotgen.core import activations, dtypes
 from dotgen.core.dtypes import DType
+from dotgen.ir.elementwise import ARITY
 from dotgen.lowering.contraction import Map, Work
 
-# For each op of a Map, its struct in map.cuh.
-OPERATIONS = {"astype": "AsType"}
+# For each op of a Map, its name in map/ops.cuh.
+OPERATIONS = {op: f"Op::{op}" for op in (*ARITY, "astype", "advance", "shifted")}
 
-_STORED = {
+STORED = {
     dtypes.BOOL: "Bool",
     **{dtype: f"{dtype.kind}{8 * dtype.itemsize}" for dtype in dtypes.INTEGERS},
     dtypes.FLOAT16: "Half",
@@ -44,24 +45,25 @@ def source_of(kernel: Kernel, work: Work, form: Format) -> Source:
         f"struct Config {{\n{members}}};\n"
         f"KERNEL({name}, {kernel.threads}, {kernel.resident}) {{ {kernel.family}<Config>(arguments); }}\n"
     )
-    return Source(name, text, _headers(f"{kernel.family}.cuh"))
+    return Source(name, text, headers_of(f"{kernel.family}.cuh"))
 
 
 def sum_type(accumulator: DType) -> str:
     if accumulator.kind in "iu":
         return "u64" if accumulator.itemsize == 8 else "u32"
-    return "Truth" if accumulator.kind == "b" else _STORED[accumulator]
+    return "Truth" if accumulator.kind == "b" else STORED[accumulator]
 
 
 def _types(kernel: Kernel, work: Work) -> Iterator[str]:
     """A `coded` kernel reads its operands' dtypes at run time."""
     coded = getattr(kernel, "coded", False)
-    names = ["Absent" if dtype is None else _STORED[dtype] for dtype in dtypes_of(work)]
+    names = ["Absent" if dtype is None else STORED[dtype] for dtype in dtypes_of(work)]
     out = names[-1]
     if isinstance(work, Map):
-        yield f"using Operation = {OPERATIONS[work.op]}<{out}>;"
+        yield f"using Operation = Elementwise<{OPERATIONS[work.op]}, {out}>;"
         if coded:
-            names = [name if name == "Absent" else f"Coded<{out}>" for name in names]
+            converts = work.op == "astype"
+            names = [name if name == "Absent" else f"Coded<{out if converts else name}>" for name in names]
     else:
         total = sum_type(work.accumulator)
         activation = work.epilogue.activation
@@ -82,7 +84,7 @@ def _members(config: Any) -> Iterator[str]:
         if is_dataclass(value):
             yield f"struct {name.title()} {{ {' '.join(_members(value))} }};"
         elif isinstance(value, np.dtype):
-            yield f"using {name.title()} = {'Truth' if value.kind == 'b' else _STORED[value]};"
+            yield f"using {name.title()} = {'Truth' if value.kind == 'b' else STORED[value]};"
         else:
             yield f"static constexpr {'bool' if isinstance(value, bool) else 'int'} {name} = {int(value)};"
 
@@ -94,9 +96,9 @@ def kernel_folder() -> Path:
 
 
 @cache
-def _headers(name: str) -> dict[str, str]:
+def headers_of(name: str) -> dict[str, str]:
     text = (kernel_folder() / name).read_text(encoding="utf-8")
     found = {name: text}
     for included in re.findall(r'^#include "(.+)"', text, re.MULTILINE):
-        found |= _headers(included)
+        found |= headers_of(included)
     return found

@@ -75,6 +75,9 @@ class Trial:
                 first = round_up(-low, 16)
                 self._firsts[array] = first * dtype.itemsize
                 self._buffers[array] = _values(random, dtype, first + high + 1, count(self._summed))
+        if isinstance(work, Map) and work.op == "shifted":  # by one element, for which there must be room
+            self._buffers[0] = np.resize(self._buffers[0], len(self._buffers[0]) + 1)
+            self._buffers[1][:] = 1
         self._buffers[OUT].view(np.uint8)[:] = _UNWRITTEN
         self._memories = {array: self._upload(array) for array in self._buffers}
         self._expected = self._reference()

@@ -30,7 +30,7 @@ from dotgen.lowering.contraction import Contraction, Map, Work
 GATHERED, CONTIGUOUS, BROADCAST, TRANSPOSED = range(4)
 NO_LOOP = Loop(1, (0, 0, 0, 0))
 
-# A conversion of fewer elements takes no longer than its launch, and shares a kernel with others.
+# A map of fewer elements takes no longer than its launch, and shares a kernel with others.
 _FEW_ELEMENTS = 2**15
 # A warp that transposes covers 8 patches of the result's fastest mode, and 4 of the operand's.
 _PATCHES_ACROSS, _PATCHES_DOWN = 8, 32
@@ -87,11 +87,9 @@ def map_candidates(work: Map, setting: Setting, whole: bool) -> list[Candidate]:
     coded = Candidate(
         "map", seconds, lambda: single(Elementwise(coded=True).call(work, NO_LOOP, NO_LOOP, loops))
     )
-    # A coded kernel reads every operand as the result's type.
-    can_be_coded = work.op == "astype"
-    if can_be_coded and (not whole or count(loops) < _FEW_ELEMENTS):
+    if not whole or count(loops) < _FEW_ELEMENTS or work.op == "shifted":  # a shift breaks up vectors
         return [coded]
-    return [_candidate("map", Elementwise(), work, setting), *[coded] * can_be_coded]
+    return [_candidate("map", Elementwise(), work, setting), coded]
 
 
 def candidates(work: Contraction, setting: Setting) -> list[Candidate]:
