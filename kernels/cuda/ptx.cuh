@@ -55,19 +55,54 @@ DEVICE void store_global(void* address, const T& value) {
   *static_cast<Bits<sizeof(T)>*>(address) = bit_cast<Bits<sizeof(T)>>(value);
 }
 
+DEVICE u32 shared_window(u32 address) {
+  return static_cast<u32>(__cvta_generic_to_shared(shared_memory)) + address;
+}
+
+// Through a pointer, the compiler would not fold a constant offset into the instruction.
 template <class T>
 DEVICE T load_shared(u32 address) {
-  const Bits<sizeof(T)> bits = *reinterpret_cast<const Bits<sizeof(T)>*>(shared_memory + address);
+  const u32 from = shared_window(address);
+  Bits<sizeof(T)> bits;
+  if constexpr (sizeof(T) == 16) {
+    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
+                 : "r"(from)
+                 : "memory");
+  } else if constexpr (sizeof(T) == 8) {
+    asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];"
+                 : "=r"(bits.x), "=r"(bits.y)
+                 : "r"(from)
+                 : "memory");
+  } else if constexpr (sizeof(T) == 4) {
+    asm volatile("ld.shared.b32 %0, [%1];" : "=r"(bits) : "r"(from) : "memory");
+  } else if constexpr (sizeof(T) == 2) {
+    asm volatile("ld.shared.b16 %0, [%1];" : "=h"(bits) : "r"(from) : "memory");
+  } else {
+    u16 wider;
+    asm volatile("ld.shared.u8 %0, [%1];" : "=h"(wider) : "r"(from) : "memory");
+    bits = wider;
+  }
   return bit_cast<T>(bits);
 }
 
 template <class T>
 DEVICE void store_shared(u32 address, const T& value) {
-  *reinterpret_cast<Bits<sizeof(T)>*>(shared_memory + address) = bit_cast<Bits<sizeof(T)>>(value);
-}
-
-DEVICE u32 shared_window(u32 address) {
-  return static_cast<u32>(__cvta_generic_to_shared(shared_memory)) + address;
+  const u32 to = shared_window(address);
+  const auto bits = bit_cast<Bits<sizeof(T)>>(value);
+  if constexpr (sizeof(T) == 16) {
+    asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(bits.x), "r"(bits.y),
+                 "r"(bits.z), "r"(bits.w)
+                 : "memory");
+  } else if constexpr (sizeof(T) == 8) {
+    asm volatile("st.shared.v2.b32 [%0], {%1, %2};" ::"r"(to), "r"(bits.x), "r"(bits.y) : "memory");
+  } else if constexpr (sizeof(T) == 4) {
+    asm volatile("st.shared.b32 [%0], %1;" ::"r"(to), "r"(bits) : "memory");
+  } else if constexpr (sizeof(T) == 2) {
+    asm volatile("st.shared.b16 [%0], %1;" ::"r"(to), "h"(bits) : "memory");
+  } else {
+    asm volatile("st.shared.u8 [%0], %1;" ::"r"(to), "h"(u16{bits}) : "memory");
+  }
 }
 
 // Copies `present` bytes and fills the rest with zeros. The bytes may be read by this thread after

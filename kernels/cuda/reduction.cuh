@@ -12,9 +12,7 @@
 
 #include "epilogue.cuh"
 
-// Loads that a thread has in flight for each operand, and rounds of them between two additions to
-// the total.
-constexpr int kReductionLoads = 4;
+// Rounds of loads between two additions to the total.
 constexpr int kReductionRounds = 8;
 
 template <class T>
@@ -33,12 +31,20 @@ DEVICE void add_round(typename Config::Sum (&sums)[N], const Arguments& argument
   using Lhs = typename Config::Lhs;
   using Rhs = typename Config::Rhs;
   constexpr int width = Config::width;
-  Place steps[kReductionLoads];
-  locate(steps, arguments, arguments.groups[1], k, step);
-  Vector<Lhs, width> lhs[kReductionLoads] = {};
-  Vector<Rhs, width> rhs[kReductionLoads] = {};
+  Place steps[Config::loads];
+  if constexpr (Config::one_mode) {
 #pragma unroll
-  for (int i = 0; i < kReductionLoads; ++i) {
+    for (int i = 0; i < Config::loads; ++i) {
+      steps[i] = {{}, 0, true};
+      advance(steps[i], arguments.groups[1].slowest, k + i * step);
+    }
+  } else {
+    locate(steps, arguments, arguments.groups[1], k, step);
+  }
+  Vector<Lhs, width> lhs[Config::loads] = {};
+  Vector<Rhs, width> rhs[Config::loads] = {};
+#pragma unroll
+  for (int i = 0; i < Config::loads; ++i) {
     if (!steps[i].exists || k + i * step >= end) continue;
     lhs[i] = load_run<Lhs, kLhs, Config::lhs_access, width>(
         arguments, place.offsets[kLhs] + steps[i].offsets[kLhs], arguments.values[kLhs]);
@@ -46,7 +52,7 @@ DEVICE void add_round(typename Config::Sum (&sums)[N], const Arguments& argument
         arguments, place.offsets[kRhs] + steps[i].offsets[kRhs], arguments.values[kRhs]);
   }
 #pragma unroll
-  for (int i = 0; i < kReductionLoads; ++i) {
+  for (int i = 0; i < Config::loads; ++i) {
 #pragma unroll
     for (int x = 0; x < width; ++x) {
       accumulate(sums[x % N], factor<Sum, Config::conjugate_lhs>(lhs[i].items[x]),
@@ -105,7 +111,7 @@ DEVICE void reduction(const Arguments& arguments) {
 #pragma unroll 1
     for (int round = 0; round < kReductionRounds && k < end; ++round) {
       add_round<Config>(run, arguments, place, k, k_threads, end);
-      k += kReductionLoads * k_threads;
+      k += Config::loads * k_threads;
     }
 #pragma unroll
     for (int x = 0; x < count; ++x) totals[x] = add(totals[x], convert<Total<Sum>>(run[x]));

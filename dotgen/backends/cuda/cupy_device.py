@@ -104,8 +104,10 @@ class CupyDevice:
         return bool(self._cuda.get_current_stream().is_capturing())
 
     def allocate(self, nbytes: int) -> Memory:
+        # The pool would lend the memory out again while a graph that writes to it still lives.
+        allocate = self._cuda.malloc_async if self.is_capturing() else self._cuda.alloc
         try:
-            pointer = self._cuda.alloc(nbytes)
+            pointer = allocate(nbytes)
         except (MemoryError, OverflowError):
             raise out_of_memory("an intermediate on the GPU", nbytes) from None
         return Memory(pointer.ptr, pointer)

@@ -3,7 +3,7 @@
 
 #include "access.cuh"
 
-// One operand's tile: `rows` of m or n, by `depth` of k. It keeps the operand's fastest axis.
+// One operand's tile: `rows` of m or n, by `depth` of k.
 //
 // With k fastest, a line is a row of 32, 64 or 128 bytes, and its granules are swizzled so that the
 // same granule of neighbouring rows falls in different banks. Otherwise a line is one k, and the
@@ -38,9 +38,9 @@ struct Layout {
 
 // Covers `Lines` lines of `Chunks` chunks with a block's threads, neighbours along a line. A thread
 // takes chunk + column * across of line + round * down.
-template <int Chunks, int Lines, int Threads>
+template <int Chunks, int Lines, int Threads, int MostAcross = Threads>
 struct Sweep {
-  static constexpr int across = lesser(Chunks, Threads);
+  static constexpr int across = lesser(Chunks, MostAcross);
   static constexpr int down = floor_power_of_two(Threads / across);
   static constexpr int columns = Chunks / across, rounds = ceil_div(Lines, down);
   static_assert(Chunks % across == 0);

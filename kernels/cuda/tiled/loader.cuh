@@ -11,26 +11,28 @@ template <class Config, class Side, class Stored, int From>
 struct Loader {
   using Tile = Layout<Side, Config::depth>;
   using Item = typename Side::Item;
-  static constexpr bool k_major = Side::k_major;
+  static constexpr bool along_k = Side::loads_along_k;
   static constexpr int width = Side::width;
   using Run = Vector<Stored, width>;
-  using Threads = Sweep<(k_major ? Config::depth : Side::rows) / width,
-                        k_major ? Side::rows : Config::depth, Config::threads>;
+  // A warp that turns its elements takes 8 k of 4 rows: whole sectors, and every bank once.
+  using Threads =
+      Sweep<(along_k ? Config::depth : Side::rows) / width, along_k ? Side::rows : Config::depth,
+            Config::threads, along_k && !Side::k_major ? 8 : Config::threads>;
   static constexpr int columns = Threads::columns, rounds = Threads::rounds;
 
   const Threads sweep{};
-  const u32 row = k_major ? sweep.line : sweep.chunk * width;
-  const u32 k = k_major ? sweep.chunk * width : sweep.line;
+  const u32 row = along_k ? sweep.line : sweep.chunk * width;
+  const u32 k = along_k ? sweep.chunk * width : sweep.line;
   const u32 first = Tile::at(row, k);
   // What cp.async cannot move waits here, while the block multiplies an earlier tile.
   Run held[Side::asynchronous ? 1 : rounds][columns];
 
   static constexpr u32 row_step(int round, int column) {
-    return k_major ? round * Threads::down : column * Threads::across * width;
+    return along_k ? round * Threads::down : column * Threads::across * width;
   }
 
   static constexpr u32 k_step(int round, int column) {
-    return k_major ? column * Threads::across * width : round * Threads::down;
+    return along_k ? column * Threads::across * width : round * Threads::down;
   }
 
   DEVICE u32 target(int round, int column) const {
@@ -43,7 +45,7 @@ struct Loader {
     Index along[columns];
 #pragma unroll
     for (int column = 0; column < columns; ++column) {
-      along[column] = k_major ? table_entry(k_table, k + k_step(0, column))
+      along[column] = along_k ? table_entry(k_table, k + k_step(0, column))
                               : table_entry(row_table, row + row_step(0, column));
     }
     // The table is read in batches, since a load cannot pass a copy that was issued before it.
@@ -54,7 +56,7 @@ struct Loader {
 #pragma unroll
       for (int i = 0; i < batch && base + i < rounds; ++i) {
         if (!sweep.covers(base + i)) continue;
-        lines[i] = k_major ? table_entry(row_table, row + row_step(base + i, 0))
+        lines[i] = along_k ? table_entry(row_table, row + row_step(base + i, 0))
                            : table_entry(k_table, k + k_step(base + i, 0));
       }
 #pragma unroll

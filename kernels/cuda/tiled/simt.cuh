@@ -71,16 +71,16 @@ struct Simt {
       typename N::Item b[Columns::count][step];
       rows.load(a, lhs, k);
       columns.load(b, rhs, k);
-      // The inner loops use up one load of rhs at a time, which keeps few registers live.
-      constexpr int outer = N::k_major ? Columns::count : step;
-      constexpr int inner = N::k_major ? step : Columns::count;
+      // In this zigzag every product shares a factor with the last, which the operand cache keeps.
 #pragma unroll
-      for (int x = 0; x < outer; ++x) {
+      for (int s = 0; s < step; ++s) {
 #pragma unroll
-        for (int y = 0; y < inner; ++y) {
-          const int j = N::k_major ? x : y, s = N::k_major ? y : x;
+        for (int i = 0; i < Rows::count; ++i) {
 #pragma unroll
-          for (int i = 0; i < Rows::count; ++i) accumulate(sums[i][j], a[i][s], b[j][s]);
+          for (int x = 0; x < Columns::count; ++x) {
+            const int j = i % 2 ? Columns::count - 1 - x : x;
+            accumulate(sums[i][j], a[i][s], b[j][s]);
+          }
         }
       }
     }

@@ -45,7 +45,6 @@ from dotgen.backends.cuda.trial import laid_out, with_loops
 from dotgen.lowering.contraction import Contraction, Work
 
 _THREADS = 256
-_LOADS = 4  # kReductionLoads
 # Enough blocks for each processor that the last ones leave little of the GPU idle.
 _BLOCKS_PER_PROCESSOR = 16
 _LEAST_ROUNDS = 2
@@ -68,6 +67,8 @@ class Reduction:
     out_width: int
     lhs_access: int
     rhs_access: int
+    loads: int  # that a thread has in flight, for each operand
+    one_mode: bool  # of k
     threads: int = _THREADS
     resident: int = 2
 
@@ -90,11 +91,13 @@ class Reduction:
         orders = {GATHERED: "-xmk", CONTIGUOUS: "xkm", BROADCAST: "km"}
         rhs = orders[self.rhs_access] if itemsizes_of(work)[RHS] else ""
         out = "m" if self.along_k else "xm"
-        extents = {"x": 13 * self.width, "m": 5, "k": 75}
+        alone = self.along_k and self.one_mode
+        extents = {"x": (975 if alone else 13) * self.width, "m": 5, "k": 1 if alone else 75}
         x, m, k = laid_out(extents, [orders[self.lhs_access], rhs, out, out]).values()
         vectors = scaled(x, self.width)
         if self.along_k:
-            return self.call(with_loops(work, [m], [x, k]), Walk((m,), (vectors, k), x, 64), 13 * 75)
+            more = () if alone else (k,)
+            return self.call(with_loops(work, [m], [x, *more]), Walk((m,), (vectors, *more), x, 64), 975)
         return self.call(with_loops(work, [x, m], [k]), Walk((vectors, m), (k,), x, 16), 75)
 
 
@@ -110,7 +113,7 @@ def candidates(work: Contraction, setting: Setting) -> list[Candidate]:
             lambda: single(kernel.call(work, walk, steps)),
         )
     ]
-    round_steps = _LOADS * kernel.k_threads(walk)
+    round_steps = kernel.loads * kernel.k_threads(walk)
     blocks = ceil_div(count(walk.kept) * kernel.k_threads(walk), kernel.threads)
     wanted = _BLOCKS_PER_PROCESSOR * setting.properties.processors // blocks
     length = max(_LEAST_ROUNDS * round_steps, round_up(ceil_div(steps, max(1, wanted)), round_steps))
@@ -176,7 +179,9 @@ def _arranged(work: Contraction, setting: Setting) -> tuple[Reduction, Walk]:
     width = vector_width([along], others, main, widest[main])
     accesses = [access_of(along, others, array, width, widest[array]) for array in (LHS, RHS)]
     out_width = 1 if along_k else vector_width([along], rest, OUT, min(width, widest[OUT]))
-    kernel = Reduction(along_k, width, out_width, *accesses)
+    loads = 4 if width * sizes[main] > 4 else 8
+    lhs_access, rhs_access = accesses
+    kernel = Reduction(along_k, width, out_width, lhs_access, rhs_access, loads, len(summed) == 1)
 
     vectors = (scaled(along, width), *rest)
     line = max(1, 64 // (width * sizes[main]))  # the lanes that fill two sectors
@@ -186,7 +191,7 @@ def _arranged(work: Contraction, setting: Setting) -> tuple[Reduction, Walk]:
         while (
             lanes > 2 * line
             and count(vectors) * _THREADS // lanes < enough
-            and count(summed) > _LOADS * _THREADS // lanes
+            and count(summed) > loads * _THREADS // lanes
         ):
             lanes //= 2
         return kernel, Walk(vectors, summed, along, lanes)
@@ -196,8 +201,8 @@ def _arranged(work: Contraction, setting: Setting) -> tuple[Reduction, Walk]:
         lanes = max(roofline.SECTOR_BYTES // (width * sizes[main]), 32 * sizes[other] // 64)
         vectors = interleaved(vectors, (main, lanes), (other, _THREADS // lanes))
     steps = count(vectors)
-    lanes = min(32, max(ceil_power_of_two(ceil_div(steps, _LOADS)), min(line, ceil_power_of_two(steps))))
-    while lanes < _THREADS and _LOADS * lanes < steps and (crossed or count(kept) * lanes < enough):
+    lanes = min(32, max(ceil_power_of_two(ceil_div(steps, loads)), min(line, ceil_power_of_two(steps))))
+    while lanes < _THREADS and loads * lanes < steps and (crossed or count(kept) * lanes < enough):
         lanes *= 2
     return kernel, Walk(kept, vectors, along, lanes)
 
@@ -208,7 +213,7 @@ def _seconds(work: Contraction, kernel: Reduction, walk: Walk, splits: int, sett
     rows = kernel.threads // k_threads
     vector = Loop(kernel.width, walk.along.strides)
     loops = (vector, *walk.kept, *walk.summed)
-    box = (vector, *leading(walk.kept, rows), *leading(walk.summed, _LOADS * k_threads))
+    box = (vector, *leading(walk.kept, rows), *leading(walk.summed, kernel.loads * k_threads))
     operands = [array for array in (LHS, RHS) if sizes[array]]
     traffic = [roofline.traffic(box, OUT, sizes[OUT], footprint(loops, OUT) * splits)]
     for array in operands:
@@ -216,11 +221,13 @@ def _seconds(work: Contraction, kernel: Reduction, walk: Walk, splits: int, sett
         repeats = count(loops) / footprint(loops, array) / (count(box) / footprint(box, array))
         traffic.append(roofline.traffic(box, array, sizes[array], footprint(loops, array), repeats))
     blocks = ceil_div(count(walk.kept), rows) * splits
-    rounds = ceil_div(count(walk.summed), splits * _LOADS * k_threads)
+    rounds = ceil_div(count(walk.summed), splits * kernel.loads * k_threads)
     multiply = roofline.INSTRUCTIONS / roofline.plain_rate(properties, work.accumulator)
     gathers = [kernel.lhs_access, kernel.rhs_access][: len(operands)].count(GATHERED)
-    load = 8 + 8 * len(walk.summed) + kernel.width * (multiply + 8 * gathers + (sizes[LHS] < 4))
-    instructions = blocks * kernel.threads * (120 + rounds * _LOADS * load)
+    load = (6 if kernel.one_mode else 8 + 8 * len(walk.summed)) + kernel.width * (
+        multiply + 8 * gathers + (sizes[LHS] < 4)
+    )
+    instructions = blocks * kernel.threads * (120 + rounds * kernel.loads * load)
     waves = max(1, blocks / (4 * properties.processors))
     return roofline.overlapped(
         roofline.memory_seconds(properties, traffic),

@@ -123,7 +123,9 @@ def _candidate(name: str, kernel: Outer, work: Work, setting: Setting) -> Candid
             TRANSPOSED if turns else access_of(across, (down, *rest), array, width, widest[array])
         )
     patch_bytes = width * height * max(sizes)
-    patches = 1 if height > 1 and patch_bytes > 16 else 4 if len(operands) < 3 else 2
+    patches = (
+        1 if height > 1 and patch_bytes > 16 else (4 if len(operands) < 3 else 2) * (1 + (patch_bytes <= 4))
+    )
     lhs, rhs, addend = accesses
     kernel = replace(
         kernel,

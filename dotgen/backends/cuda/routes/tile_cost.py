@@ -72,7 +72,7 @@ def tiled_seconds(
         loads = side.rows * depth / side.width / 32
         run = min(
             128,
-            run_length(ks if side.k_major else boxes[array], array) * sizes[array],
+            run_length(ks if side.loads_along_k else boxes[array], array) * sizes[array],
             traffic[array].run_bytes,
         )
         reading += loads + side.rows * depth * max(

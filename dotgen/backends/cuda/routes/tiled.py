@@ -152,19 +152,16 @@ def _arranged(
         free[array], lead = row_order(
             free[array], array, k_major[array], stored_along, rows, other_rows, count(k), sizes
         )
-        loads = _loads(work, setting, math, array, k_major[array], free[array], k, rows, lead)
-        item = math.items[array]
+        width, asynchronous, ragged = _loads(
+            work, setting, math, array, k_major[array], free[array], k, rows, lead
+        )
+        turned = k_major[array] and _is_turned(work, math, tile, array)
+        if turned:
+            width, asynchronous, ragged = 1, asynchronous, False
+        item, keeps_k = math.items[array], k_major[array] and not turned
+        layout = pitch_and_granule(math, item, rows, depth, keeps_k)
         sides.append(
-            Side(
-                item,
-                rows,
-                warps,
-                k_major[array],
-                loads[0],
-                lead,
-                *loads[1:],
-                *pitch_and_granule(math, item, rows, depth, k_major[array]),
-            )
+            Side(item, rows, warps, k_major[array], keeps_k, width, lead, asynchronous, ragged, *layout)
         )
 
     stored = sides[along]
@@ -194,6 +191,17 @@ def _arranged(
     if needed > _MOST_REGISTERS or largest > setting.properties.shared_bytes:
         return None
     return kernel, Walk(batch, free[LHS], free[RHS], k)
+
+
+def _is_turned(work: Contraction, math: Math, tile: Tile, array: int) -> bool:
+    """Return whether an operand that runs along k is transposed on its way to shared memory.
+
+    With four k of a row in neighbouring registers, a quarter of the FFMAs in NVRTC 13.0's code wait
+    for a register bank, against a twentieth. That is worth 4-byte copies unless the tile is narrow.
+    """
+    single = not math.products and work.accumulator == dtypes.FLOAT32
+    whole_words = itemsizes_of(work)[array] == 4
+    return single and whole_words and tile.n >= (64 if array == LHS else 16)
 
 
 def _split_at(loops: Loops, length: int) -> tuple[Loops, Loops]:

@@ -113,7 +113,8 @@ class Side:
     item: DType
     rows: int
     warps: int
-    k_major: bool
+    loads_along_k: bool  # in global memory
+    k_major: bool  # in shared memory
     width: int  # the elements of one load
     lead: int
     asynchronous: bool  # whether cp.async can move it: no conversion, and 4 bytes or more
@@ -130,10 +131,9 @@ def pitch_and_granule(math: Math, item: DType, rows: int, depth: int, k_major: b
     size = item_bytes(item)
     if k_major:
         return depth * size, 4 * size if math.products and size >= 8 else 16
-    if not math.products:
-        return round_up(rows * size, 16), 16
-    # One pass reads 16 bytes of 8 lines through ldmatrix, and otherwise 32 bytes of 4 lines.
-    piece = 16 if size <= 2 else 32
+    # ldmatrix reads 16 bytes of 8 lines in a pass, and the turning loader writes as many. The tensor
+    # cores' other loads read 32 bytes of 4 lines.
+    piece = 32 if math.products and size > 2 else 16
     return (ceil_div(rows * size, piece) | 1) * piece, 16
 
 
@@ -195,7 +195,7 @@ class Tiled:
         for side, fine, coarse in ((self.m, "m", "M"), (self.n, "n", "N")):
             extents[fine] = side.lead if side.lead > 1 else max(side.width, self.out_width)
             extents[coarse] = side.rows // extents[fine] + self.out_width
-            orders.append(f"kK{fine}{coarse}b" if side.k_major else f"{fine}kK{coarse}b")
+            orders.append(f"kK{fine}{coarse}b" if side.loads_along_k else f"{fine}kK{coarse}b")
         ragged = self.m.ragged or self.n.ragged
         length = (self.stages + 1) * self.depth
         vector = max(self.m.width, self.n.width)
