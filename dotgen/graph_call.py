@@ -1,7 +1,7 @@
 """Run a graph on arrays: the call cache behind `conv`, compiled graphs and `jit`."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
 from dotgen.backends.interface import forced_route
@@ -11,6 +11,7 @@ from dotgen.core.strides import c_strides
 from dotgen.dispatch import Signature, layout_of
 from dotgen.interop import host
 from dotgen.interop.arrays import gather
+from dotgen.interop.libraries import adapter_for
 from dotgen.interop.space import Space
 from dotgen.ir import ops
 from dotgen.ir.node import Node
@@ -46,13 +47,21 @@ def prepare(
 _shared = lru_cache(maxsize=_CACHED_CALLS)(prepare)
 
 
-def run(build: Build, arrays: Sequence[Any], prepared: Callable[..., Executable] = _shared) -> Sequence[Any]:
-    """Return the graph's results. `prepared` is a cached `prepare`."""
+def run(
+    build: Build,
+    arrays: Sequence[Any],
+    prepared: Callable[..., Executable] = _shared,
+    empty: Callable[..., Any] | None = None,
+) -> Sequence[Any]:
+    """Return the graph's results. `prepared` is a cached `prepare`; `empty(shape, dtype)` makes a result."""
     for array in arrays:
         if tracer := TRACERS.get(type(array)):
             return tracer(build, arrays)
+    if adapter := adapter_for(arrays):
+        return adapter.run_graph(build, arrays, partial(run, prepared=prepared), run)
     space, arrays = gather(arrays)
     if space is host.HOST:
         arrays = [x if host.is_regular(x) else host.regular_copy(x) for x in arrays]
     signatures = tuple([(x.shape, x.strides, x.dtype) for x in arrays])
-    return prepared(build, signatures, space, forced_route())(arrays)
+    executable = prepared(build, signatures, space, forced_route())
+    return executable(arrays, empty and [empty(x.shape, x.dtype) for x in executable.schedule.results])

@@ -23,6 +23,13 @@ def lend(array: Any, owner: str) -> NoReturn:
     raise ArgumentError(f"{owner} is a Dask array, which cannot stay lazy here; pass its .compute()")
 
 
+def run_graph(build: Any, operands: Sequence[Any], own: Any, run: Any) -> NoReturn:
+    raise ArgumentError(
+        "conv and graphs do not keep a Dask array lazy; pass its .compute(), "
+        "or call them from its map_blocks or map_overlap"
+    )
+
+
 def outline(array: Any, owner: str) -> Any:
     _require_sizes(array, owner)
     return np.broadcast_to(np.zeros_like(array._meta, shape=()), array.shape, subok=True)

@@ -136,6 +136,11 @@ def contract(request: Request, operands: Sequence[Any], out: Any, inner: Contrac
         return out
 
 
+def run_graph(build: Any, operands: Sequence[Any], own: Callable[..., Any], run: Any) -> Sequence[Any]:
+    with borrow(operands) as call:
+        return [_adopt(result, call.like) for result in own(build, call.arrays, empty=call.empty)]
+
+
 def _adopt(result: Any, like: Any) -> Any:
     from_dlpack = _importer(like)
     if from_dlpack is None:

@@ -1,6 +1,6 @@
 """JAX arrays in and out. Imported when the first one is seen."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -35,6 +35,12 @@ def contract(request: Request, operands: Sequence[Any], out: Any, inner: Contrac
         _check_available(options.dtype if options.preferred_element_type is None else None, "dtype")
         _check_available(options.preferred_element_type, "preferred_element_type")
         return _adopt(contract_into_new(request, call.arrays, call.empty, inner), operands)
+
+
+def run_graph(build: Any, operands: Sequence[Any], own: Callable[..., Any], run: Any) -> Sequence[Any]:
+    _check_available(getattr(build, "preferred_element_type", None), "preferred_element_type")
+    with dlpack.borrow(operands) as call:
+        return [_adopt(result, operands) for result in own(build, call.arrays, empty=call.empty)]
 
 
 def _check_available(asked: Any, what: str) -> None:

@@ -15,6 +15,11 @@ class Adapter(Protocol):
 
     def contract(self, request: Any, operands: Sequence[Any], out: Any, inner: Callable[..., Any]) -> Any: ...
 
+    def run_graph(
+        self, build: Any, operands: Sequence[Any], own: Callable[..., Any], run: Callable[..., Any]
+    ) -> Sequence[Any]:
+        """`run` is `graph_call.run`, and `own` the same with the cache that `build` is compiled into."""
+
     def lend(self, array: Any, owner: str) -> Any:
         """Return the array's values as a NumPy or CuPy array, to be read and not kept."""
 

@@ -31,3 +31,8 @@ def leaves(*shapes, dtype=np.float64, whole=False):
         .requires_grad_()
         for shape in shapes
     ]
+
+
+def check_gradients(function, operands):
+    assert torch.autograd.gradcheck(function, operands, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(function, operands, fast_mode=True, check_fwd_over_rev=True)

@@ -3,7 +3,7 @@ import pytest
 
 import dotgen
 from tests.cases import random_case
-from tests.compat.tensors import leaves, to_torch, torch
+from tests.compat.tensors import check_gradients, leaves, to_torch, torch
 
 # torch scripts some of its own forward-mode rules when the first dual tensor is made.
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script.*:DeprecationWarning")
@@ -25,11 +25,6 @@ SPECS = {
     "empty sum": ("ij,jk,k->i", (2, 0), (0, 2), (2,)),
 }
 KINDS = pytest.mark.parametrize("dtype", [np.float64, np.complex128])
-
-
-def check_gradients(function, operands):
-    assert torch.autograd.gradcheck(function, operands, check_forward_ad=True)
-    assert torch.autograd.gradgradcheck(function, operands, fast_mode=True, check_fwd_over_rev=True)
 
 
 @KINDS

@@ -1,7 +1,7 @@
-"""Record, for torch's autograd, an operation that is linear in each of its operands."""
+"""Make an operation known to torch's autograd and to `torch.func`, and hide it from torch's tracers."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce, wraps
+from functools import wraps
 from typing import Any, Protocol, TypeVar, cast
 
 import torch
@@ -15,15 +15,21 @@ _is_transformed = torch._C._are_functorch_transforms_active
 _is_tracing = torch._C._is_tracing
 
 
-class Multilinear(Protocol):
+class Operation(Protocol):
+    """Its derivatives are made by recorded calls, so they have derivatives too. None stands for zero."""
+
     def compute(self, tensors: Sequence[Any]) -> Any:
-        """Return a new tensor, with no regard for autograd."""
+        """Return a new tensor or a tuple of them, with no regard for autograd."""
 
-    def call(self, tensors: Sequence[Any]) -> Any:
-        """Return the same, recorded if it has to be."""
+    def keep(self, tensors: Sequence[Any], result: Any, wanted: tuple[bool, ...]) -> Sequence[Any]:
+        """Return what the `wanted` gradients will read. Anything else may then change or be freed."""
 
-    def gradient(self, position: int, others: Sequence[Any], cotangent: Any) -> Any:
-        """Return one operand's gradient, by recorded calls. The other operands come conjugated."""
+    def gradients(
+        self, kept: Sequence[Any], cotangents: Sequence[Any], wanted: tuple[bool, ...]
+    ) -> list[Any]:
+        """Return a gradient or None for each operand."""
+
+    def tangent(self, tensors: Sequence[Any], tangents: Sequence[Any]) -> Any: ...
 
     def mapped(self, tensors: Sequence[Any], axes: Sequence[int | None], size: int) -> Any:
         """Return the results, stacked in front, for each index along the operands' `axes`."""
@@ -41,7 +47,7 @@ def is_tracked(operands: Sequence[Any]) -> bool:
     return bool(_is_transformed())
 
 
-def record(operation: Multilinear, tensors: Sequence[Any]) -> Any:
+def record(operation: Operation, tensors: Sequence[Any]) -> Any:
     return (_Transformed if _is_transformed() else Dotgen).apply(operation, *tensors)
 
 
@@ -70,56 +76,38 @@ class Dotgen(torch.autograd.Function):  # type: ignore[misc]
     """Named for the `grad_fn` that users see."""
 
     @staticmethod
-    def forward(ctx: Any, operation: Multilinear, *tensors: Any) -> Any:
-        _remember(ctx, operation, tensors)
-        return operation.compute(tensors)
+    def forward(ctx: Any, operation: Operation, *tensors: Any) -> Any:
+        result = operation.compute(tensors)
+        _remember(ctx, operation, tensors, result)
+        return result
 
     @staticmethod
-    def backward(ctx: Any, cotangent: Any) -> tuple[Any, ...]:
-        gradients: list[Any] = [None] * len(ctx.needs_input_grad)
-        if cotangent is not None:
-            saved = [None if x is None else x.conj() for x in ctx.saved_tensors]
-            for position, dtype in enumerate(ctx.dtypes):
-                if ctx.needs_input_grad[position + 1]:
-                    others = saved[:position] + saved[position + 1 :]
-                    gradient = ctx.operation.gradient(position, others, cotangent)
-                    if gradient.dtype is not dtype:
-                        gradient = (gradient if dtype.is_complex else gradient.real).to(dtype)
-                    gradients[position + 1] = gradient
-        return tuple(gradients)
+    def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
+        return None, *ctx.operation.gradients(ctx.saved_tensors, cotangents, ctx.needs_input_grad[1:])
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Any) -> Any:
-        saved = ctx.saved_tensors
-        terms = [
-            ctx.operation.call([*saved[:position], tangent, *saved[position + 1 :]])
-            for position, tangent in enumerate(tangents)
-            if tangent is not None
-        ]
-        return reduce(torch.add, terms)
+        return ctx.operation.tangent(ctx.saved_tensors, tangents)
 
 
 class _Transformed(Dotgen):
     """The form that `torch.func` needs, which takes torch 30 µs longer to apply."""
 
     @staticmethod
-    def forward(operation: Multilinear, *tensors: Any) -> Any:  # type: ignore[override]
+    def forward(operation: Operation, *tensors: Any) -> Any:  # type: ignore[override]
         return operation.compute(tensors)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        _remember(ctx, inputs[0], inputs[1:])
+        _remember(ctx, inputs[0], inputs[1:], output)
 
     @staticmethod
-    def vmap(info: Any, axes: tuple[int | None, ...], operation: Multilinear, *tensors: Any) -> Any:
+    def vmap(info: Any, axes: tuple[int | None, ...], operation: Operation, *tensors: Any) -> Any:
         return operation.mapped(tensors, axes[1:], info.batch_size), 0
 
 
-def _remember(ctx: Any, operation: Multilinear, tensors: Sequence[Any]) -> None:
-    ctx.operation, ctx.dtypes = operation, [x.dtype for x in tensors]
+def _remember(ctx: Any, operation: Operation, tensors: Sequence[Any], result: Any) -> None:
+    ctx.operation = operation
     ctx.set_materialize_grads(False)
-    # A gradient reads the other operands only, so an operand that none reads may change or be freed.
-    wanted = ctx.needs_input_grad[1:]
-    total = sum(wanted)
-    ctx.save_for_backward(*[x if total > own else None for x, own in zip(tensors, wanted, strict=True)])
+    ctx.save_for_backward(*operation.keep(tensors, result, ctx.needs_input_grad[1:]))
     ctx.save_for_forward(*tensors)

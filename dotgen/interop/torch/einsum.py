@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
 from math import prod
 from typing import Any
 
 import torch
 
+from dotgen.core.dtypes import DType
 from dotgen.core.errors import GradientError
 from dotgen.frontend.options import Options, checked
 from dotgen.interop.arrays import gather
@@ -16,7 +17,7 @@ from dotgen.interop.libraries import owner_at
 from dotgen.interop.requests import Described, contract_into_new, describe, in_pairs, request_for, run_steps
 from dotgen.interop.torch import tensors as memory
 from dotgen.interop.torch.autograd import is_tracked, opaque, record
-from dotgen.interop.torch.tensors import NUMPY_DTYPES, from_host, is_readable, stored
+from dotgen.interop.torch.tensors import NUMPY_DTYPES, TORCH_DTYPES, from_host, is_readable, stored
 from dotgen.ir.adjoint import Adjoint, adjoint
 from dotgen.ir.ops import DROPPED, Axes, Shape
 
@@ -28,7 +29,8 @@ def _contract(request: Request, operands: Sequence[Any], out: Any, inner: Contra
         return _compute(request, operands, inner)
     tensors = memory.as_tensors(operands)
     shapes = tuple([tuple(x.shape) for x in tensors])
-    described = describe(request, shapes, tuple([NUMPY_DTYPES[x.dtype] for x in tensors]))
+    types = tuple([NUMPY_DTYPES[x.dtype] for x in tensors])
+    described = describe(request, shapes, types)
     if len(tensors) == 1 and (view := _view(described, tensors[0])) is not None:
         return view
     if not is_tracked(tensors):
@@ -37,7 +39,7 @@ def _contract(request: Request, operands: Sequence[Any], out: Any, inner: Contra
     # over nothing is zero even beside an infinity.
     if len(tensors) > 2 and described.options.max_bytes is None and 0 not in described.equation.sizes:
         return run_steps(in_pairs(described), tensors, lambda step, pair: _contract(step, pair, None, inner))
-    return record(_Contraction(request, described, shapes, inner), tensors)
+    return record(_Contraction(request, described, shapes, types, inner), tensors)
 
 
 contract = opaque(_contract)
@@ -49,7 +51,7 @@ def _compute(request: Request, operands: Sequence[Any], inner: Contract, out: An
     for position, x in enumerate(operands):
         if isinstance(x, torch.Tensor):
             if not is_readable(x):
-                x = _materialised(x, owner_at(position, operands))
+                x = memory.materialised(x, owner_at(position, operands))
             arrays[position] = stored(x)
             pending = pending or x.is_conj() or x.is_neg()
             if not x.is_cpu:
@@ -63,12 +65,6 @@ def _compute(request: Request, operands: Sequence[Any], inner: Contract, out: An
         return from_host(result) if out is None else result
     with memory.on_stream_of(device):
         return _new_on(device, request, arrays, inner) if out is None else inner(request, arrays, out)
-
-
-def _materialised(tensor: Any, owner: str) -> Any:
-    if not tensor._is_zerotensor():  # autograd's zeros, which have no memory
-        memory.refuse(tensor, owner)
-    return torch.zeros((), dtype=tensor.dtype, device=tensor.device).expand(tensor.shape)
 
 
 def _with_pending(request: Request, operands: Sequence[Any], arrays: list[Any]) -> Request:
@@ -91,18 +87,12 @@ def _with_pending(request: Request, operands: Sequence[Any], arrays: list[Any]) 
 
 
 def _new_on(device: Any, request: Request, arrays: Sequence[Any], inner: Contract) -> Any:
-    """torch allocates the result, so that its cache and its `record_stream` look after the memory."""
     arrays = gather(arrays)[1]
     order = checked(Options(*request.options)).order
     fortran = order == "F" or (order == "A" and all(x.flags.f_contiguous for x in arrays))
-    results = []
-
-    def empty(shape: Shape, dtype: Any) -> Any:
-        results.append(memory.empty(shape, dtype, device, fortran))
-        return stored(results[0])
-
-    contract_into_new(request, arrays, empty, inner)
-    return results[0]
+    results = memory.Results(device, fortran)
+    contract_into_new(request, arrays, results.empty, inner)
+    return results.tensors[0]
 
 
 def _into(request: Request, operands: Sequence[Any], out: Any, inner: Contract) -> Any:
@@ -156,15 +146,39 @@ class _Contraction:
     request: Request
     described: Described
     shapes: tuple[Shape, ...]
+    types: tuple[DType, ...]
     inner: Contract
 
     def compute(self, tensors: Sequence[Any]) -> Any:
         return _compute(self.request, tensors, self.inner)
 
-    def call(self, tensors: Sequence[Any]) -> Any:
-        return _contract(self.request, tensors, None, self.inner)
+    def keep(self, tensors: Sequence[Any], result: Any, wanted: tuple[bool, ...]) -> Sequence[Any]:
+        total = sum(wanted)  # a gradient reads the other operands only
+        return [x if total > own else None for x, own in zip(tensors, wanted, strict=True)]
 
-    def gradient(self, position: int, others: Sequence[Any], cotangent: Any) -> Any:
+    def gradients(
+        self, kept: Sequence[Any], cotangents: Sequence[Any], wanted: tuple[bool, ...]
+    ) -> list[Any]:
+        gradients: list[Any] = [None] * len(wanted)
+        conjugates = [None if x is None else x.conj() for x in kept]
+        for position, dtype in enumerate(self.types):
+            if wanted[position] and cotangents[0] is not None:
+                others = conjugates[:position] + conjugates[position + 1 :]
+                gradient = self._gradient(position, others, cotangents[0])
+                if gradient.dtype is not (own := TORCH_DTYPES[dtype]):
+                    gradient = (gradient if own.is_complex else gradient.real).to(own)
+                gradients[position] = gradient
+        return gradients
+
+    def tangent(self, tensors: Sequence[Any], tangents: Sequence[Any]) -> Any:
+        terms = [
+            _contract(self.request, [*tensors[:position], x, *tensors[position + 1 :]], None, self.inner)
+            for position, x in enumerate(tangents)
+            if x is not None
+        ]
+        return reduce(torch.add, terms)
+
+    def _gradient(self, position: int, others: Sequence[Any], cotangent: Any) -> Any:
         request, (_, unsqueezed, distinct, targets) = _rule(self.described, self.shapes, position)
         gradient, shape = contract(request, [cotangent, *others], None, self.inner), self.shapes[position]
         if gradient.shape != distinct:

@@ -1,7 +1,8 @@
 """A tensor's memory as a NumPy or CuPy array, and results as tensors."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from math import prod
 from typing import Any, NoReturn
 
 import numpy as np
@@ -10,7 +11,9 @@ import torch
 from dotgen.core import dtypes
 from dotgen.core.dtypes import DType
 from dotgen.core.errors import ArgumentError, DeviceError, DTypeError, GradientError
+from dotgen.core.limits import MAX_BYTES
 from dotgen.core.memory import out_of_memory
+from dotgen.core.strides import c_strides, f_strides
 from dotgen.interop import dlpack
 from dotgen.interop.arrays import gather
 from dotgen.interop.libraries import owner_at
@@ -71,6 +74,13 @@ def is_dense(tensor: Any) -> bool:
     )
 
 
+def materialised(tensor: Any, owner: str) -> Any:
+    """Return a readable tensor for autograd's zeros, which have no memory, and refuse any other."""
+    if not tensor._is_zerotensor():
+        refuse(tensor, owner)
+    return torch.zeros((), dtype=tensor.dtype, device=tensor.device).expand(tensor.shape)
+
+
 def refuse(tensor: Any, owner: str) -> NoReturn:
     if tensor.is_nested:
         raise ArgumentError(f"{owner} is a nested tensor; pass its .to_padded_tensor(0.0)")
@@ -119,12 +129,21 @@ def from_host(result: Any) -> Any:
     return torch.from_numpy(result)
 
 
-def empty(shape: Shape, dtype: DType, device: Any, fortran: bool = False) -> Any:
-    try:
-        tensor = torch.empty(shape[::-1] if fortran else shape, dtype=_torch_dtype(dtype), device=device)
-    except torch.cuda.OutOfMemoryError:
-        raise out_of_memory("the result", int(np.prod(shape, dtype=object)) * dtype.itemsize) from None
-    return tensor.permute(*range(len(shape) - 1, -1, -1)).detach() if fortran and shape else tensor
+class Results:
+    """Has torch allocate a GPU call's results, so that its cache and `record_stream` look after them."""
+
+    def __init__(self, device: Any, fortran: bool = False) -> None:
+        self.device, self.strides_of = device, f_strides if fortran else c_strides
+        self.tensors: list[Any] = []
+
+    def empty(self, shape: Shape, dtype: DType) -> Any:
+        nbytes = prod(shape) * dtype.itemsize
+        if nbytes <= MAX_BYTES:
+            with suppress(torch.cuda.OutOfMemoryError):
+                options = {"dtype": _torch_dtype(dtype), "device": self.device}
+                self.tensors.append(torch.empty_strided(shape, self.strides_of(shape), **options))
+                return stored(self.tensors[-1])
+        raise out_of_memory("the result", nbytes)
 
 
 def as_tensors(operands: Sequence[Any]) -> Sequence[Any]:
