@@ -10,7 +10,6 @@ from numpy.typing import DTypeLike, NDArray
 from typing_extensions import Unpack
 
 from dotgen import graph as graph
-from dotgen.convolution import conv
 from dotgen.core.errors import DotgenError
 from dotgen.ir.ops import DotDimensionNumbers
 from dotgen.plans import Plan, plan
@@ -80,6 +79,14 @@ class _Einsum(_Matmul, _Sums, total=False):
 class _BatchDot(_Sums, total=False):
     transpose_x: bool
     transpose_y: bool
+
+class _Conv(_Sums, total=False):
+    stride: int | _Axes
+    padding: Literal["same", "valid"] | int | Sequence[int | _Axes]
+    dilation: int | _Axes
+    groups: int
+    layout: Literal["NCW", "NCHW", "NCDHW", "NWC", "NHWC", "NDHWC"] | None
+    activation: str | tuple[str, float] | tuple[str, float, float] | None
 
 @overload
 def einsum(*operands: Any, out: _Out, **options: Unpack[_Einsum]) -> _Out: ...
@@ -165,3 +172,9 @@ def transpose(a: _Host, axes: _Axes | None = None) -> _Array: ...
 def transpose(a: _Kind[_T], axes: _Axes | None = None) -> _T: ...
 @overload
 def transpose(a: object, axes: _Axes | None = None) -> Any: ...
+@overload
+def conv(x: _Host, w: _Host, bias: _Host | None = None, **options: Unpack[_Conv]) -> _Array: ...
+@overload
+def conv(x: _Kind[_T], w: _Kind[_T], bias: _Kind[_T] | None = None, **options: Unpack[_Conv]) -> _T: ...
+@overload
+def conv(x: object, w: object, bias: object = None, **options: Unpack[_Conv]) -> Any: ...

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dotgen.backends.cuda.cupy_device import require
 from dotgen.core import dtypes
 from dotgen.core.dtypes import DType
 from dotgen.core.errors import ArgumentError, DeviceError
@@ -59,11 +60,7 @@ class _Retyped:
 
 
 def load_cupy() -> Any:
-    try:
-        import cupy
-    except ImportError as error:
-        raise DeviceError(f"CUDA arrays need CuPy, from dotgen's cuda12 or cuda13 extra: {error}") from None
-    return cupy
+    return sys.modules.get("cupy") or require()
 
 
 def lend(array: Any, owner: str) -> Any:

@@ -57,12 +57,12 @@ def _adopt(result: Any, operands: Sequence[Any]) -> Any:
                 f"operand {committed[0][0]} is on {next(iter(committed[0][1]))} but operand {position} "
                 f"is on {next(iter(devices))}; move them to one device first"
             )
-    if not isinstance(result, np.ndarray):
-        return jax.dlpack.from_dlpack(result)
     like = operands[committed[0][0]] if committed else next(x for x in operands if isinstance(x, jax.Array))
     (device,) = like.devices()
     # Inside a jitted function that closes over its operands, this would otherwise make a tracer.
     with jax.ensure_compile_time_eval():
+        if not isinstance(result, np.ndarray):
+            return jax.dlpack.from_dlpack(result)
         if committed:
             return jax.device_put(result, device)
         with jax.default_device(device):

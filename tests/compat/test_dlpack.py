@@ -73,7 +73,7 @@ def test_what_cannot_be_exported_is_refused():
 
 def test_a_cuda_array_without_cupy_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(dotgen.DotgenError, match="cuda12 or cuda13"):
+    with pytest.raises(dotgen.DotgenError, match="cuda13 or cuda12"):
         dotgen.einsum("i->", Foreign(SimpleNamespace(__dlpack_device__=lambda: (2, 0))))
 
 

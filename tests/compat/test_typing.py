@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from typing_extensions import assert_type
 
 import dotgen
+from dotgen.graph.value import Value
 
 class Tensor:
     shape: tuple[int, ...]
@@ -42,6 +43,8 @@ def use(a: NDArray[np.float64], i: NDArray[np.int8], t: Tensor, p: Parameter, ot
     assert_type(dotgen.dot(2, t), Tensor)
     assert_type(dotgen.tensordot(a, a, ([0], [1])), NDArray[Any])
     assert_type(dotgen.transpose(p), Tensor)
+    assert_type(dotgen.conv(t, p, p, padding="same", activation=("relu", 0.1)), Tensor)
+    assert_type(dotgen.einsum("ij,jk", dotgen.graph.constant(a), a), Value)
     assert_type(dotgen.plan("ij,jk", a, a), dotgen.Plan)
     dotgen.einsum("ii", a, precision="low")  # type: ignore[call-overload]
     dotgen.einsum("ii", a, optimise=True)  # type: ignore[call-overload]
