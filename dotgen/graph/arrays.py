@@ -40,13 +40,12 @@ def apply(op: str, *given: Any) -> Node:
     shapes = [getattr(x, "shape", ()) for x in operands]
     if common_shape(shapes) is None:
         raise ShapeError(f"shapes {' and '.join(map(brief, shapes))} do not broadcast")
-    kinds = " and ".join(str(getattr(x, "dtype", type(x).__name__)) for x in operands)
     try:
         return elementwise(op, *operands)
-    except TypeError:
-        raise DTypeError(f"{op} does not take {kinds}") from None
-    except OverflowError:
-        raise DTypeError(f"a number is out of range in {op} of {kinds}") from None
+    except (TypeError, OverflowError) as error:
+        kinds = " and ".join([str(x.dtype) if isinstance(x, Node) else brief(x) for x in operands])
+        reason = "; the number is out of range" if isinstance(error, OverflowError) else ""
+        raise DTypeError(f"{op} does not take {kinds}{reason}") from None
 
 
 def axes_of(x: Node, given: Any) -> Axes:

@@ -1,6 +1,7 @@
 """Nodes, and walks over them. Walks are iterative, so a graph may be of any depth."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import is_
 from typing import Any
 
 from dotgen.core.dtypes import DType
@@ -32,7 +33,8 @@ class Node:
 
     def with_inputs(self, inputs: tuple["Node", ...]) -> "Node":
         """Return this node reading other values of the same shapes and dtypes."""
-        if inputs == self.inputs:
+        # Not `==`, which is elementwise on the nodes that users hold.
+        if len(inputs) == len(self.inputs) and all(map(is_, inputs, self.inputs)):
             return self
         return Node(self.op, inputs, self.shape, self.dtype, self.attributes, self.name)
 
