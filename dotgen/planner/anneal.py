@@ -30,18 +30,18 @@ def cool(
     temperature: float,
     seconds: float,
     budget: Budget,
-    cap: float = inf,
+    last: bool = False,
 ) -> Tree:
-    """Return the best tree of one run from `temperature` down to zero."""
+    """Return the best tree of one run from `temperature` down to zero, or else its `last`."""
     best: Tree = (inf, start)
     segments = ceil(seconds / SEGMENT_SECONDS)
     sweeps = ceil(seconds / segments / engine.sweep_seconds(network))
     for segment in range(segments, 0, -1):
         budget.spent += (sweeps + CALL_SWEEPS) * engine.sweep_seconds(network)
-        first, last = (temperature * point / segments for point in (segment, segment - 1))
-        schedule = Schedule(first, last, cap, sweeps, seed=round(budget.spent * 1e9))
-        (_, start), found = engine.anneal(network, prices, start, schedule)
-        best = min(best, found, key=lambda tree: tree[0])
+        hot, cold = (temperature * point / segments for point in (segment, segment - 1))
+        schedule = Schedule(hot, cold, sweeps, seed=round(budget.spent * 1e9))
+        latest, found = engine.anneal(network, prices, start, schedule)
+        start, best = latest[1], latest if last else min(best, found, key=lambda tree: tree[0])
         if budget.is_overdue():
             break
     return best

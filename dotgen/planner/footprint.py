@@ -63,6 +63,7 @@ class Footprint:
         self.slices = prod([cut.chunks for cut in cuts.values()])
         self.sums = any(label not in network.output for label in cuts)
         self.elements = [self._product(node.labels) for node in nodes]
+        self.largest = max(size for size, node in zip(self.elements, nodes, strict=True) if node.inputs)
         self.varies: list[bool] = []
         for labels, _, inputs in nodes:
             sliced = [self.varies[x] for x in inputs] if inputs else [label in cuts for label in labels]

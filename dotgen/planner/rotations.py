@@ -14,7 +14,6 @@ Tree: TypeAlias = tuple[float, Pairs]  # a cost, and the order that has it
 class Schedule(NamedTuple):
     first_temperature: float
     last_temperature: float
-    cap: float  # no rotation grows an intermediate past this many elements
     sweeps: int  # each offers one rotation at every step
     seed: int
 
@@ -71,8 +70,7 @@ def rotate(network: Network, prices: Prices, start: Pairs, schedule: Schedule) -
             rise = (
                 new_lower.cost + new_upper.cost - before + prices.step * (new_lower.repeats - lower.repeats)
             )
-            fits = new_lower.elements <= max(schedule.cap, lower.elements)
-            if fits and rise <= temperature * generator.expovariate(1) * before:
+            if rise <= temperature * generator.expovariate(1) * before:
                 nodes[child], nodes[parent] = new_lower, new_upper
                 children[child - leaves], children[parent - leaves] = (kept, uncle), (child, dropped)
         if (cost := total()) < least:

@@ -5,19 +5,15 @@ from collections.abc import Collection, Mapping
 from math import inf, log2
 from typing import NamedTuple
 
-from dotgen.planner.anneal import cool
 from dotgen.planner.budget import Budget
 from dotgen.planner.cost import Prices
-from dotgen.planner.engine import ENGINE
 from dotgen.planner.footprint import Costs, Footprint, Node, Workspace, nodes_of
-from dotgen.planner.forest import Forest
 from dotgen.planner.network import Cut, Network, Order, Pairs
+from dotgen.planner.recut import recut
 
 MAX_SLICES = 2**64
 # Each label whose last chunk is shorter doubles the programs to compile.
 MAX_RAGGED = 2
-# Hot enough to move the steps around a new cut, and too cool to lose the shape of the tree.
-TEMPERATURE = 0.2
 
 
 class Room(NamedTuple):
@@ -33,41 +29,57 @@ def cut_to_fit(
 
     With a budget, the pairs may change too.
     """
-    cost, improved = inf, None
+    nodes = nodes_of(network, order.pairs, room.converted)
+    footprint = Footprint(network, nodes, {cut.label: cut for cut in order.cuts})
+    if _is_hopeless(footprint, room):
+        return None
+    starts = [(order.pairs, footprint)]
     if budget is not None and len(order.pairs) > 1:
-        cost, improved = _fitted(network, prices, order, room, budget, most_cost)
-    plain_cost, plain = _fitted(network, prices, order, room, None, min(most_cost, 2 * cost))
-    return plain if plain_cost <= cost else improved
+        starts[:0] = _improved(network, prices, order.pairs, footprint, room, budget)
+    best = None
+    for pairs, start in starts:
+        if fitted := _fitted(network, prices, start, room, most_cost):
+            cuts = _loosened(network, fitted.nodes, dict(fitted.cuts), room)
+            cost = Footprint(network, fitted.nodes, cuts).costs(prices).total
+            if best is None or cost <= most_cost:
+                best, most_cost = Order(pairs, tuple(sorted(cuts.values()))), min(cost, most_cost)
+    return best
+
+
+def _is_hopeless(footprint: Footprint, room: Room) -> bool:
+    return footprint.largest * footprint.slices > MAX_SLICES * int(room.elements)
+
+
+def _improved(
+    network: Network, prices: Prices, pairs: Pairs, footprint: Footprint, room: Room, budget: Budget
+) -> list[tuple[Pairs, Footprint]]:
+    """Return another order with cuts that nearly make it fit, if the budget buys one."""
+    uses = Counter(label for term in (*network.terms, network.output) for label in term)
+    shared = network._replace(terms=tuple(tuple(a for a in term if uses[a] > 1) for term in network.terms))
+    most = max(1, room.elements * footprint.largest / footprint.peak(room.workspace))
+    log_cost, pairs, chunks = recut(shared, prices, pairs, most, budget)
+    if log_cost == inf:
+        return []
+    cuts: dict[int, Cut] = {}
+    for label, chunk in enumerate(chunks):
+        if chunk < network.sizes[label]:
+            cuts[label] = _cut(network, cuts, label, chunk)
+    return [(pairs, Footprint(network, nodes_of(network, pairs, room.converted), cuts))]
 
 
 def _fitted(
-    network: Network, prices: Prices, order: Order, room: Room, budget: Budget | None, most_cost: float
-) -> tuple[float, Order | None]:
-    pairs, cuts = order.pairs, {cut.label: cut for cut in order.cuts}
-    nodes = nodes_of(network, pairs, room.converted)
-    while True:
-        footprint = Footprint(network, nodes, cuts)
-        largest = max(size for size, node in zip(footprint.elements, nodes, strict=True) if node.inputs)
-        if largest * footprint.slices > MAX_SLICES * int(room.elements):
-            return inf, None
+    network: Network, prices: Prices, footprint: Footprint, room: Room, most_cost: float
+) -> Footprint | None:
+    while not _is_hopeless(footprint, room):
         excess = footprint.peak(room.workspace) / room.elements
         if excess <= 1:
-            break
+            return footprint
         costs = footprint.costs(prices)
         cut = _next_cut(network, footprint, costs, room, excess)
         if cut is None or costs.total > most_cost:
-            return inf, None
-        cuts[cut.label] = cut
-        if budget is not None:
-            run_seconds = costs.total * prices.seconds
-            seconds = budget.left(len(network.terms), run_seconds) / (1 + 1.5 * log2(excess))
-            pairs = _reordered(
-                network, prices, Order(pairs, tuple(cuts.values())), budget, seconds, largest / excess
-            )
-            nodes = nodes_of(network, pairs, room.converted)
-    cuts = _loosened(network, nodes, cuts, room)
-    cost = Footprint(network, nodes, cuts).costs(prices).total
-    return cost, Order(pairs, tuple(sorted(cuts.values())))
+            break
+        footprint = Footprint(network, footprint.nodes, {**footprint.cuts, cut.label: cut})
+    return None
 
 
 def _next_cut(network: Network, footprint: Footprint, costs: Costs, room: Room, excess: float) -> Cut | None:
@@ -120,17 +132,3 @@ def _loosened(network: Network, nodes: list[Node], cuts: dict[int, Cut], room: R
                     break
                 cuts = wider
     return cuts
-
-
-def _reordered(
-    network: Network, prices: Prices, order: Order, budget: Budget, seconds: float, cap: float
-) -> Pairs:
-    chunks = {cut.label: cut.chunk for cut in order.cuts}
-    sliced = network._replace(sizes=tuple(chunks.get(n, size) for n, size in enumerate(network.sizes)))
-    whole = Forest(sliced).part(range(len(network.terms)))
-    if seconds < ENGINE.sweep_seconds(whole):
-        return order.pairs
-    repeats = tuple(1 if chunks.keys().isdisjoint(term) else order.slices for term in network.terms)
-    return cool(
-        ENGINE, whole, prices._replace(repeats=repeats), order.pairs, TEMPERATURE, seconds, budget, cap
-    )[1]

@@ -115,7 +115,7 @@ class Annealer {
         // Knuth's MMIX generator, of which only the high bits are used.
         state = state * 6364136223846793005 + 1442695040888963407;
         const double slack = temperature * kExponential[(state >> 52) % kDraws];
-        offer(parent, state >> 63, (state >> 62) & 1, slack, schedule.cap);
+        offer(parent, state >> 63, (state >> 62) & 1, slack);
       }
       total = total_cost();
       if (total < least) {
@@ -127,7 +127,7 @@ class Annealer {
   }
 
  private:
-  void offer(int parent, int side, int drop, double slack, double cap) {
+  void offer(int parent, int side, int drop, double slack) {
     auto& upper = children_[parent - leaves_];
     side ^= upper[side] < leaves_;
     if (upper[side] < leaves_) return;
@@ -145,7 +145,6 @@ class Annealer {
                         problem_.step * (new_child.repeats - old_child.repeats);
     // Written so that a cost that overflows is refused.
     if (!(rise <= slack * before)) return;
-    if (elements > cap && elements > old_child.elements) return;
 
     labels_.rotate(r);
     old_child = new_child;

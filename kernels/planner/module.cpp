@@ -119,9 +119,8 @@ PyObject* call_exact(PyObject* args) {
 PyObject* call_anneal(PyObject* args) {
   PyObject *network, *prices, *pairs;
   Schedule s;
-  if (!PyArg_ParseTuple(args, "O!O!O(dddlK)", &PyTuple_Type, &network, &PyTuple_Type, &prices,
-                        &pairs, &s.first_temperature, &s.last_temperature, &s.cap, &s.sweeps,
-                        &s.seed)) {
+  if (!PyArg_ParseTuple(args, "O!O!O(ddlK)", &PyTuple_Type, &network, &PyTuple_Type, &prices,
+                        &pairs, &s.first_temperature, &s.last_temperature, &s.sweeps, &s.seed)) {
     return nullptr;
   }
   const Problem problem = read_problem(network, prices);

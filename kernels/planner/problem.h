@@ -23,7 +23,6 @@ struct Problem {
 struct Schedule {
   double first_temperature;
   double last_temperature;
-  double cap;  // no rotation grows an intermediate past this many elements
   long sweeps;
   unsigned long long seed;
 };

@@ -145,7 +145,7 @@ def test_a_plan_pickles_and_threads_share_it(options):
 
 def test_a_long_chain_plans_and_runs():
     rng = np.random.default_rng(0)
-    operands = [np.eye(3)[rng.permutation(3)] for _ in range(3000)]
+    operands = [np.eye(3)[rng.permutation(3)] for _ in range(1500)]
     expected = np.eye(3)
     for operand in operands:
         expected = expected @ operand

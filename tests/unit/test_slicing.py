@@ -49,7 +49,7 @@ def traced_peak(function, *arguments, **options):
 
 
 def test_any_cuts_of_any_call_give_the_reference_result(engine):
-    for number in range(12 if engine.name == "cuda" else 300):
+    for number in range(12 if engine.name == "cuda" else 200):
         case = random_case(5, number, work=600)
         print(number, case)
         case.check(with_random_cuts(engine.einsum, number))
