@@ -71,7 +71,6 @@ def test_every_cuda_route_runs_on_the_emulator():
     device = emulated_device()
     routes = selftest.routes_of(device)
     assert routes == (*ROUTE_NAMES, "einsum")
-    routes = [route for route in routes if route != "map"]
     assert verdicts(device, routes, [FLOAT16]) == ["ok"] * len(routes)
     assert verdicts(device, ["cublas"], [BOOL]) == ["-"]
 
