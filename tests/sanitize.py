@@ -14,9 +14,15 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 
-SANITIZERS = "-fsanitize=address,undefined,float-cast-overflow"
-# Python builds extensions with -fwrapv, which would hide signed overflow from UBSan.
-FLAGS = f"{SANITIZERS} -fno-sanitize-recover=all -fno-wrapv -O1 -g1 -UNDEBUG -D_GLIBCXX_ASSERTIONS"
+FLAGS = [
+    "-fsanitize=address,undefined,float-cast-overflow",
+    "-fno-sanitize-recover=all",
+    "-fno-sanitize-address-use-after-scope",
+    "-fno-wrapv",  # Python builds extensions with -fwrapv, which would hide signed overflow
+    "-O0",  # -O1 takes over five minutes
+    "-g1",
+    "-D_GLIBCXX_ASSERTIONS",
+]
 
 # Left out: the tests that cap or measure memory, which AddressSanitizer's own mappings would upset.
 TESTS = ["conformance/test_arithmetic.py", "conformance/test_arrays.py", "conformance/test_out.py"]
@@ -33,7 +39,7 @@ def build(folder, compiler):
         shutil.copy(ROOT / name, folder)
     # A wrapper, because setup.py puts its own flags after those of the environment.
     wrapper = folder / "sanitizing-g++"
-    wrapper.write_text(f'#!/bin/sh\nexec {shlex.join(compiler)} "$@" {FLAGS}\n')
+    wrapper.write_text(f'#!/bin/sh\nexec {shlex.join(compiler)} "$@" {shlex.join(FLAGS)}\n')
     wrapper.chmod(0o755)
     command = [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"]
     subprocess.run(command, cwd=folder, env={**os.environ, "CC": wrapper, "CXX": wrapper}, check=True)

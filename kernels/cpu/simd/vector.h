@@ -11,7 +11,11 @@
 
 #include "simd/kernels.h"
 
+#if defined(__SANITIZE_ADDRESS__)  // checks in every inlined copy would take minutes to compile
+#define DOTGEN_INLINE inline
+#else
 #define DOTGEN_INLINE inline __attribute__((always_inline))
+#endif
 #define DOTGEN_UNROLL _Pragma("GCC unroll 32")
 
 namespace dotgen {
