@@ -76,7 +76,7 @@ def _as_host_array(value: Any, owner: str) -> np.ndarray[Any, Any]:
         return np.asarray(value)
     except ValueError as error:
         raise ShapeError(f"{owner} is not an array: {error}") from None
-    except TypeError as error:
+    except (TypeError, RuntimeError) as error:
         raise ArgumentError(f"{owner} is not an array: {error}") from None
 
 

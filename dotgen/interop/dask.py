@@ -51,7 +51,10 @@ def contract(request: Request, operands: Sequence[Any], out: Any, inner: Contrac
     described = describe_arrays(request, arrays)
     einsum, equation, options = described
     if 0 in equation.sizes:
-        return da.zeros_like(gathered[0], einsum.dtype, shape=einsum.shape)
+        chunks: dict[int, Shape] = {label: (equation.sizes[label],) for label in equation.output}
+        _shrink(chunks, equation.output, einsum.dtype)
+        meta = meta_from_array(gathered[0], len(chunks), einsum.dtype)
+        return da.zeros(einsum.shape, dtype=einsum.dtype, chunks=tuple(chunks.values()), meta=meta)
     step = partial(_step, max_bytes=options.max_bytes, like=gathered[0], inner=inner)
     return run_steps(in_pairs(described), arrays, step)
 
@@ -61,7 +64,7 @@ def _step(request: Request, arrays: list[Any], max_bytes: int | None, like: Any,
     operands = [_without_broadcast_axes(x, term, sizes) for x, term in zip(arrays, terms, strict=True)]
     accumulator = einsum.attributes.accumulator
     chunks = _common_chunks(operands, sizes)
-    _shrink(chunks, output, parse_bytes(dask.config.get("array.chunk-size")) // accumulator.itemsize)
+    _shrink(chunks, output, accumulator)
     # A block's partial sum stays in the accumulator's type, so a half type is rounded once.
     split = [label for label, blocks in chunks.items() if label not in output and len(blocks) > 1]
     dtype = accumulator if split else einsum.dtype
@@ -111,8 +114,9 @@ def _common_chunks(operands: Sequence[tuple[Any, Axes]], sizes: Shape) -> dict[i
     return {label: min(found, key=max) for label, found in choices.items()}
 
 
-def _shrink(chunks: dict[int, Shape], output: Axes, limit: int) -> None:
-    """Halve the result's widest chunks until a block has at most `limit` elements."""
+def _shrink(chunks: dict[int, Shape], output: Axes, dtype: DType) -> None:
+    """Halve the result's widest chunks until a block is within Dask's setting."""
+    limit = parse_bytes(dask.config.get("array.chunk-size")) // dtype.itemsize
     while prod([max(chunks[label]) for label in output]) > max(1, limit):
         widest = max(output, key=lambda label: max(chunks[label]))
         chunks[widest] = tuple([half for n in chunks[widest] for half in (n - n // 2, n // 2) if half])

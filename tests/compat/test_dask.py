@@ -58,6 +58,7 @@ def test_objects_are_summed_across_blocks():
     a = da.from_array(np.array([2**70, 1, 3], object), 2)
     assert dotgen.dot(a, a).compute(scheduler="synchronous") == 2**140 + 10
     assert dotgen.dot(a[:2], a[:2]).compute(scheduler="synchronous") == 2**140 + 1
+    assert computed(dotgen.einsum("i,j->i", a, a[:0])).tolist() == [0, 0, 0]
 
 
 def test_a_long_chain_takes_tasks_in_proportion():
@@ -68,9 +69,11 @@ def test_a_long_chain_takes_tasks_in_proportion():
 
 
 def test_a_result_too_large_for_memory_has_blocks_that_fit():
-    a = da.ones(10**6, chunks=-1)
+    a = da.ones(10**5, chunks=-1)
     got = dotgen.einsum("i,j", a, a)
-    assert got.blocks[0, 0].nbytes <= 128 * 2**20
+    nothing = da.ones((10**5, 0), chunks=-1)
+    for result in (got, dotgen.einsum("ik,jk", nothing, nothing)):
+        assert result.blocks[0, 0].nbytes <= 128 * 2**20
 
 
 def test_tasks_pickle_and_are_named_for_what_they_compute():

@@ -116,6 +116,7 @@ def test_a_plan_is_made_from_tensors_and_called_on_them():
         (lambda: torch.eye(2).to(torch.float8_e4m3fn), TypeError, "float8"),
         (lambda: torch.ones(2, 2, device="meta"), RuntimeError, "is on meta"),
         (lambda: torch._subclasses.FakeTensorMode().from_tensor(torch.eye(2)), TypeError, "no memory"),
+        (lambda: [torch.ones(2, requires_grad=True)] * 2, TypeError, "requires grad"),
         (lambda: np.ma.masked_array(np.eye(2)), TypeError, "masked"),
         (lambda: np.eye(2).astype(object), TypeError, "object"),
     ],
@@ -128,8 +129,11 @@ def test_what_has_no_dense_numbers_is_refused_with_advice(make, error, advice, t
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")
 def test_a_trace_is_refused_where_it_would_keep_a_constant():
-    with pytest.raises(TypeError, match="constant"):
-        torch.jit.trace(lambda x: dotgen.matmul(x, x), torch.eye(2))
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    for trace in (torch.jit.trace, lambda function, x: make_fx(function)(x)):
+        with pytest.raises(TypeError, match="constant"):
+            trace(lambda x: dotgen.matmul(x, x), torch.eye(2))
 
 
 @pytest.mark.filterwarnings("ignore")

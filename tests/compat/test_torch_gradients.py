@@ -63,6 +63,11 @@ def test_the_other_functions_and_options_have_derivatives(function, shapes, dtyp
 def test_a_plan_has_derivatives(dtype):
     operands = leaves((2, 3), (3, 2), (2,), dtype=dtype)
     check_gradients(dotgen.plan("ij,jk,k", *operands), operands)
+    check_gradients(
+        dotgen.plan("ij,jk,k", operands[0], operands[1].detach(), [1, 2], constants=[1, 2]), operands[:1]
+    )
+    with pytest.raises(RuntimeError, match="operand 1 requires a gradient"):
+        dotgen.plan("ij,jk,k", *operands, constants=[1])
 
 
 def test_random_gradients_match_torch():

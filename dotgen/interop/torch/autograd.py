@@ -13,6 +13,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _is_transformed = torch._C._are_functorch_transforms_active
 _is_tracing = torch._C._is_tracing
+_modes_in_use = torch._C._len_torch_dispatch_stack
+_PROXY_MODE = torch._C._TorchDispatchModeKey.PROXY  # make_fx's
 
 
 class Operation(Protocol):
@@ -64,8 +66,10 @@ def opaque(function: _Function) -> _Function:
         return untraced(*arguments)
 
     def untraced(*arguments: Any) -> Any:
-        if _is_tracing():
-            raise ArgumentError("torch.jit.trace would keep dotgen's result as a constant; use torch.einsum")
+        if _is_tracing() or (_modes_in_use() and torch._C._get_dispatch_mode(_PROXY_MODE) is not None):
+            raise ArgumentError(
+                "torch is tracing, and would keep dotgen's result as a constant; use torch.einsum"
+            )
         return function(*arguments)
 
     disabled: list[Any] = []
