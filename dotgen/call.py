@@ -10,9 +10,10 @@ from dotgen.backends.interface import Backend, forced_route
 from dotgen.compiler import Executable
 from dotgen.core.errors import DTypeError
 from dotgen.core.memory import ALWAYS_FREE
-from dotgen.eager.fit import Fitted, asked_room, check_result, choose_order, fit, free_room
+from dotgen.eager.fit import Fitted, choose_order, fit
 from dotgen.eager.generic_call import GenericCall, fit_generic
 from dotgen.eager.graph import CallGraph, aliases_of, call_graph, is_generic
+from dotgen.eager.limits import asked_room, check_result, free_room
 from dotgen.eager.sliced_call import SlicedCall
 from dotgen.eager.slices import Sliced
 from dotgen.frontend.options import Options
@@ -26,7 +27,7 @@ from dotgen.planner.request import Planned
 # Takes regular arrays with the layouts that it was made for, and an `out` that overlaps none of them.
 Call: TypeAlias = Callable[[Sequence[Any], Any], Any]
 
-# With fewer elements in all its operands, a call is over before a look for repeated arrays pays.
+# A product of smaller operands is over before a look for repeated arrays pays.
 SHARING_ELEMENTS = 4096
 
 
@@ -51,11 +52,10 @@ def prepare(
 
 def _may_share(operands: Sequence[Layout]) -> bool:
     """Return whether a call with these layouts looks for arrays that it is given more than once."""
-    return (
-        len(operands) > 3
-        and len(set(operands)) <= len(operands) - 2
-        and sum([prod(operand.shape) for operand in operands]) >= SHARING_ELEMENTS
-    )
+    if len(operands) < 4:
+        return False
+    large = [operand for operand in operands if prod(operand.shape) >= SHARING_ELEMENTS]
+    return len(set(large)) < len(large) and len(set(operands)) <= len(operands) - 2
 
 
 def _prepare(
@@ -93,8 +93,8 @@ def _already_fitted(planned: Planned, setting: Setting, graph: CallGraph) -> Fit
     if planned.compiled is None or planned.compiled[0] != setting:
         return None
     fitted: Fitted = planned.compiled[1]
-    fits = fitted.working_bytes <= ALWAYS_FREE or fitted.working_bytes <= free_room(graph, setting.backend)
-    return fitted if fits else None
+    needed = fitted.working_bytes
+    return fitted if needed <= ALWAYS_FREE or needed <= free_room(graph, setting.backend) else None
 
 
 @dataclass(frozen=True, slots=True)

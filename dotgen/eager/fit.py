@@ -1,19 +1,18 @@
 """Choose the order of a call, and compile it to stay within its memory limit."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from math import inf, prod
 from typing import NamedTuple
 
-from dotgen.backends.interface import Backend, Route
+from dotgen.backends.interface import Backend
 from dotgen.compiler import Compiled, compile_graph
 from dotgen.core import dtypes
-from dotgen.core.errors import OutOfMemoryError
-from dotgen.core.memory import ALWAYS_FREE, describe_bytes, out_of_memory
+from dotgen.core.memory import ALWAYS_FREE
 from dotgen.core.rates import Rates
 from dotgen.eager.graph import CallGraph
+from dotgen.eager.limits import SMALL_ROOM, free_room, greediest_route, is_within, too_large, working_bytes
 from dotgen.eager.slices import Sketch, Sliced, compile_slices
 from dotgen.eager.stages import is_converted
-from dotgen.frontend.options import Options
 from dotgen.ir import ops
 from dotgen.ir.node import Node
 from dotgen.passes.order import Origin, expand, network_of
@@ -21,33 +20,33 @@ from dotgen.planner.budget import Budget
 from dotgen.planner.cost import prices_for
 from dotgen.planner.footprint import Workspace
 from dotgen.planner.network import Order
-from dotgen.planner.request import Planned, read_request
+from dotgen.planner.request import Planned
 from dotgen.planner.search import find_order
 from dotgen.planner.slicing import Room, cut_to_fit
-from dotgen.runtime.stages import peak_bytes
 
-FREE_SHARE = 0.8
-# With less room than this, what routes borrow is not counted: a buffer or two would use it all up.
-SMALL_ROOM = 2**20
-# NumPy's `(name, limit)` may ask for no intermediate at all, which here means one that stays in cache.
-LEAST_NAMED_ROOM = 4 * 2**20
 # An intermediate with more elements than this is not worth compiling to find that it does not fit.
 MAX_ELEMENTS = 2**37
+MAX_ROOM = 2**56  # keeps offsets within 64 bits, whatever limit is asked for
 ATTEMPTS = 16
+ONE_PAIR = Order(((0, 1),))
 
 
 class Fitted(NamedTuple):
     order: Order
     program: Compiled | Sliced
     sketch: Sketch
-    working_bytes: int  # the peak, without the result
+    room: float
+
+    @property
+    def working_bytes(self) -> int:
+        """The peak, without the result."""
+        return working_bytes(self.program, self.room)
 
 
 def rates_for(einsum: Node, backend: Backend) -> tuple[Rates, int]:
     accumulator = einsum.attributes.accumulator
-    return backend.rates(
-        accumulator if accumulator in dtypes.CODES else dtypes.COMPLEX128
-    ), accumulator.itemsize
+    like = accumulator if accumulator in dtypes.CODES else dtypes.COMPLEX128
+    return backend.rates(like), accumulator.itemsize
 
 
 def choose_order(
@@ -60,6 +59,8 @@ def choose_order(
 ) -> Order:
     if isinstance(optimize, Planned):
         return optimize.order
+    if optimize is True and seconds is None and len(einsum.attributes.equation.terms) == 2:
+        return ONE_PAIR
     network = network_of(einsum)
     operands = einsum.inputs[: len(network.terms)]
     values = None
@@ -70,32 +71,6 @@ def choose_order(
     return find_order(
         network, rates, itemsize, optimize, seconds, calls=calls, constants=constants, values=values
     )
-
-
-def check_result(graph: CallGraph, max_bytes: int | None, backend: Backend | None) -> None:
-    """Refuse a result that is past the limit, or past what is free on `backend`."""
-    if max_bytes is not None and graph.new_bytes > max_bytes:
-        raise out_of_memory("the result", graph.new_bytes, max_bytes)
-    if backend and graph.new_bytes > ALWAYS_FREE and graph.new_bytes > (free := backend.free_bytes()):
-        raise out_of_memory("the result", graph.new_bytes, free)
-
-
-def asked_room(graph: CallGraph, options: Options) -> float:
-    """Return the bytes that the options allow beyond the result."""
-    room = inf if options.max_bytes is None else options.max_bytes - graph.new_bytes
-    if isinstance(options.optimize, Planned):
-        room = min(room, options.optimize.room)
-    elif isinstance(options.optimize, tuple | list):
-        named = read_request(options.optimize).limit * graph.einsum.attributes.accumulator.itemsize
-        room = min(room, max(named, LEAST_NAMED_ROOM))
-    return room
-
-
-def free_room(graph: CallGraph, backend: Backend) -> int:
-    """Return most of what the result leaves free, coarsely, so that small changes leave the slices alone."""
-    room = max(0, int(FREE_SHARE * (backend.free_bytes() - graph.new_bytes)))
-    dropped = max(0, room.bit_length() - 3)
-    return room >> dropped << dropped
 
 
 def fit(
@@ -113,9 +88,10 @@ def fit(
 
     The order gains whatever cuts it needs, and with a budget it is improved around them.
     """
+    asked = asked if asked == inf else min(asked, MAX_ROOM)
     fitted = _compile(graph, order, backend, asked)
-    if fitted is None or fitted.working_bytes > min(asked, ALWAYS_FREE):
-        room = min(asked, free_room(graph, backend)) if here else asked
+    if fitted is None or not is_within(fitted.program, asked, min(asked, ALWAYS_FREE)):
+        room = min(asked, free_room(graph, backend) if here else MAX_ROOM)
         if fitted is None or fitted.working_bytes > room:
             fitted = _cut(graph, order, backend, room, budget, most_seconds)
         asked = room
@@ -142,61 +118,25 @@ def _cut(
             return fitted
         share, most = model.workspace
         if fitted is not None and room >= SMALL_ROOM:
-            route = _greediest_route(fitted.program)
+            route = greediest_route(fitted.program)
             share = max(1.25 * share, route.scratch_bytes / route.work.bytes_moved)
             most = max(most, route.scratch_bytes / itemsize)
         model = Room(int(0.9 * model.elements), Workspace(share, most), converted)
-        order, budget = Order(found.pairs, order.cuts), None
+        order, budget = found, None
     raise too_large(graph, room)
-
-
-def too_large(graph: CallGraph, room: float) -> OutOfMemoryError:
-    return OutOfMemoryError(
-        f"no slicing that could ever finish fits the intermediates in the {describe_bytes(int(room))} that "
-        f"may be used beside the result, which takes {describe_bytes(graph.new_bytes)}"
-    )
 
 
 def _compile(
     graph: CallGraph, order: Order, backend: Backend, room: float, tune: bool = False
 ) -> Fitted | None:
     if order.cuts:
-        sliced, sketch = compile_slices(graph, order, backend, tune)
-        return Fitted(order, sliced, sketch, _sliced_bytes(sliced, room))
+        return Fitted(order, *compile_slices(graph, order, backend, tune), room)
     origins: dict[Node, Origin] = {}
     output = expand(graph.einsum, order.pairs, origins)
-    if len(origins) > 1 and any(prod(node.shape) > MAX_ELEMENTS for node in origins):
-        return None
+    most = MAX_ELEMENTS if room == inf else max(MAX_ELEMENTS, room)
+    for node in origins:
+        if node is not output and prod(node.shape) > most:
+            return None
     result = ops.astype(output, graph.result_dtype)
     compiled = compile_graph(graph.parameters, graph.strides, [result], [graph.result_strides], backend, tune)
-    return Fitted(order, compiled, Sketch([output], None, origins), _working_bytes(compiled, room))
-
-
-def _working_bytes(compiled: Compiled, room: float) -> int:
-    schedule, routes = compiled
-    if room < SMALL_ROOM:
-        routes = tuple(route._replace(scratch_bytes=0) for route in routes)
-    return peak_bytes(schedule, routes) - _result_bytes(compiled)
-
-
-def _result_bytes(compiled: Compiled) -> int:
-    return sum([result.nbytes for result in compiled.schedule.results])
-
-
-def _sliced_bytes(sliced: Sliced, room: float) -> int:
-    block = next(iter(sliced.blocks.values()))
-    sums = _result_bytes(block.add_slice) * (1 + (sliced.group > 1))
-    sums += _result_bytes(block.start) * (sliced.groups_per_block > 1)
-    looped = sums + max(_working_bytes(compiled, room) for compiled in _looped(sliced))
-    return _result_bytes(sliced.ahead) + max(looped, _working_bytes(sliced.ahead, room))
-
-
-def _looped(sliced: Sliced) -> Iterator[Compiled]:
-    yield from sliced.bodies.values()
-    for block in sliced.blocks.values():
-        yield from block if sliced.inner else [block.finish]
-
-
-def _greediest_route(program: Compiled | Sliced) -> Route:
-    parts = [program.ahead, *_looped(program)] if isinstance(program, Sliced) else [program]
-    return max((route for part in parts for route in part.routes), key=lambda route: route.scratch_bytes)
+    return Fitted(order, compiled, Sketch([output], None, origins), room)

@@ -9,8 +9,9 @@ import numpy as np
 from dotgen.backends.interface import Backend
 from dotgen.core.memory import ALWAYS_FREE
 from dotgen.core.strides import c_strides
-from dotgen.eager.fit import free_room, rates_for, too_large
+from dotgen.eager.fit import rates_for
 from dotgen.eager.graph import CallGraph
+from dotgen.eager.limits import free_room, too_large
 from dotgen.eager.slices import locate
 from dotgen.eager.stages import Stages
 from dotgen.ir.node import Node

@@ -16,8 +16,9 @@ Term: TypeAlias = tuple[Label, ...]
 
 _LOOK_ALIKES = {"\N{HORIZONTAL ELLIPSIS}": "...", "\N{RIGHTWARDS ARROW}": "->", "\N{FULLWIDTH COMMA}": ","}
 _ASCII_SPACES = str.maketrans("", "", " \t\n\r\f\v")
-_NOT_A_LABEL = re.compile(r"[^A-Za-z\x80-\U0010ffff]")
-_NOT_A_GENERATED_LABEL = re.compile(r"[^A-Za-z0-9\x80-\U0010ffff]")
+# The ASCII that is not a letter. A class that named the rest of Unicode would take 8 ms to compile.
+_NOT_A_LABEL = re.compile(r"[\x00-@\[-`{-\x7f]")
+_NOT_A_GENERATED_LABEL = re.compile(r"[\x00-/:-@\[-`{-\x7f]")
 # With more labels than the letters, the spec is a generated one, and generators use every character.
 _MOST_TYPED_LABELS = 52
 _EXCERPT_WIDTH = 64

@@ -109,6 +109,14 @@ def expand(einsum: Node, pairs: Sequence[tuple[int, int]], origins: dict[Node, O
     return nodes[-1]
 
 
+def has_equal_steps(einsum: Node, pairs: Sequence[tuple[int, int]]) -> bool:
+    """Return whether `expand` finds a step whose result is read twice."""
+    origins: dict[Node, Origin] = {}
+    expand(einsum, pairs, origins)
+    read = [source for origin in origins.values() for source in origin.sources if isinstance(source, Node)]
+    return len(set(read)) < len(read)
+
+
 def _operands(
     einsum: Node, terms: list[Axes], uses: Counter[int], origins: dict[Node, Origin]
 ) -> tuple[list[Node], list[Node | int]]:

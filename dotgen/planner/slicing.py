@@ -128,7 +128,7 @@ def _loosened(network: Network, nodes: list[Node], cuts: dict[int, Cut], room: R
                     break
                 if wider[label].chunks == 1:
                     del wider[label]
-                if not wider or Footprint(network, nodes, wider).peak(room.workspace) > room.elements:
+                if Footprint(network, nodes, wider).peak(room.workspace) > room.elements:
                     break
                 cuts = wider
     return cuts

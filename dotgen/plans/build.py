@@ -9,13 +9,14 @@ from dotgen.backends.interface import Backend, forced_route
 from dotgen.call import Setting
 from dotgen.core.errors import DTypeError, OutOfMemoryError
 from dotgen.core.memory import ALWAYS_FREE
-from dotgen.eager.fit import asked_room, check_result, choose_order, fit, free_room, rates_for
+from dotgen.eager.fit import choose_order, fit, rates_for
 from dotgen.eager.generic_call import estimated_bytes, fit_generic
 from dotgen.eager.graph import CallGraph, call_graph, is_generic
+from dotgen.eager.limits import asked_room, check_result, free_room
 from dotgen.frontend.options import Options
 from dotgen.ir.ops import Equation
 from dotgen.lowering.schedule import Layout
-from dotgen.passes.order import network_of
+from dotgen.passes.order import has_equal_steps, network_of
 from dotgen.planner.budget import reordering_budget
 from dotgen.planner.cost import cost_of, prices_for
 from dotgen.planner.network import Order
@@ -69,7 +70,9 @@ def build(problem: Problem, constants: Mapping[int, Any]) -> Plan:
     )
     held = Constants(graph.einsum, layouts, aliases, options, constants, parts)
     left = held.remainder([layout.dtype for n, layout in enumerate(layouts) if n not in constants], None)
-    problem = problem._replace(layouts=left.layouts, aliases=left.aliases)
+    problem = problem._replace(
+        layouts=left.layouts, aliases=left.aliases, options=left.options._replace(optimize=options.optimize)
+    )
     graph = call_graph(held.shapes.equation, left.layouts, None, left.options, left.aliases)
     planned, summary = _compile(
         problem, graph, Order(rest), [part.members for part in parts], tuple(constants)
@@ -88,6 +91,8 @@ def _compile(
     constants: tuple[int, ...] = (),
 ) -> tuple[Planned, Callable[[], Summary]]:
     _, names, layouts, aliases, options, backend, seconds, tune = problem
+    if aliases is not None and not has_equal_steps(graph.einsum, order.pairs):
+        graph, aliases = call_graph(graph.einsum.attributes.equation, layouts, None, options), None
     room, most, compiled = asked_room(graph, options), inf, None
     try:
         if not is_generic(graph):

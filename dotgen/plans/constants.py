@@ -7,10 +7,11 @@ import numpy as np
 
 from dotgen.compiler import byte_strides
 from dotgen.core.dtypes import DType
+from dotgen.core.errors import ArgumentError
 from dotgen.core.strides import c_strides
 from dotgen.dispatch import contract
 from dotgen.eager.graph import aliases_of, call_graph
-from dotgen.frontend.options import DEFAULTS, Options
+from dotgen.frontend.options import DEFAULTS, Options, read_dtype
 from dotgen.frontend.products import transpose_equation
 from dotgen.interop.arrays import gather
 from dotgen.ir.node import Node
@@ -20,7 +21,9 @@ from dotgen.passes.order import equation_of_part, network_of
 from dotgen.planner.network import Order
 from dotgen.planner.parts import Part
 from dotgen.planner.request import Planned
-from dotgen.plans.shapes import Shapes, planned_equation
+from dotgen.plans.shapes import Shapes, check_count, planned_equation
+
+_MOST_CALLS = 64
 
 
 class Remainder(NamedTuple):
@@ -48,11 +51,11 @@ class Constants:
         self._layouts, self._parts = layouts, parts
         self._aliases = aliases or range(len(layouts))
         self._options = options._replace(optimize=True)
-        self.missing = [position for position, array in arrays.items() if array is None]
-        distinct = {id(array): array for array in arrays.values() if not self.missing}
+        self._missing = [position for position, array in arrays.items() if array is None]
+        distinct = {id(array): array for array in arrays.values() if not self._missing}
         copies = {key: _copy(array) for key, array in distinct.items()}
         self._arrays: dict[int, Any] = {position: copies.get(id(array)) for position, array in arrays.items()}
-        self._remainders: dict[Hashable, Remainder] = {}
+        self._calls: dict[Hashable, tuple[tuple[Any, ...], list[Any]]] = {}  # by their dtypes
         self._products: dict[Hashable, Any] = {}
 
         terms = network_of(einsum).terms
@@ -69,19 +72,46 @@ class Constants:
         equation = self._equation._replace(terms=tuple(term for term, _ in left))
         self.shapes = Shapes(equation, tuple(shape for _, shape in left), tuple(firsts))
         # Where the call's operands go among those that are left.
-        self.slots = [number for number, first in enumerate(firsts) if first not in arrays]
+        self._slots = [number for number, first in enumerate(firsts) if first not in arrays]
 
-    def remainder(self, dtypes: Sequence[DType], out: Layout | None) -> Remainder:
-        key = *dtypes, out and (out.shape, out.dtype)
-        if (found := self._remainders.get(key)) is None:
-            if len(self._remainders) > 64:
-                self._remainders.clear()
-            found = self._remainders[key] = self._fold(dtypes, out)
+    def call(self, planned: Planned, arrays: Sequence[Any], out: Any) -> Any:
+        """Contract the call's own arrays with the constants."""
+        key = None if out is None else _type_of(out), *map(_type_of, arrays)
+        found = self._calls.get(key)
+        request, template = found or self._prepare(planned, key, out)
+        operands = template.copy()
+        for slot, array in zip(self._slots, arrays, strict=True):
+            operands[slot] = array
+        result = contract(request, operands, out)
+        return result if arrays or out is not None else _unshared(result)
+
+    def _prepare(self, planned: Planned, key: tuple[Any, ...], out: Any) -> tuple[tuple[Any, ...], list[Any]]:
+        if self._missing:
+            raise ArgumentError(
+                f"constant operand {self._missing[0]} was given as a shape, so the plan cannot be called"
+            )
+        check_count(len(self._slots), len(key) - 1, " beside its constants")
+        layout = None
+        if out is not None:
+            shape = self._equation.shape  # a wrong one is refused with the rest of the call
+            layout = Layout(shape, c_strides(shape), _read_type(key[0], "out"))
+        positions = [self._parts[slot].members[0] for slot in self._slots]
+        types = [_read_type(dtype, f"operand {n}") for dtype, n in zip(key[1:], positions, strict=True)]
+        left = self.remainder(types, layout)
+        if len(self._calls) >= _MOST_CALLS:
+            self._calls.clear()
+        found = self._calls[key] = (
+            (planned_equation, self.shapes, left.options._replace(optimize=planned)),
+            left.arrays,
+        )
         return found
 
-    def _fold(self, dtypes: Sequence[DType], out: Layout | None) -> Remainder:
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_calls": {}}  # its keys may be other libraries' dtypes
+
+    def remainder(self, dtypes: Sequence[DType], out: Layout | None) -> Remainder:
         given = list(self._layouts)
-        for slot, dtype in zip(self.slots, dtypes, strict=True):
+        for slot, dtype in zip(self._slots, dtypes, strict=True):
             (position,) = self._parts[slot].members
             given[position] = given[position]._replace(dtype=dtype)
         # Types are settled once, over all operands. What follows only carries that out.
@@ -96,7 +126,7 @@ class Constants:
             if equation := self._folds.get(number):
                 identity = equation, part.pairs, accumulator, *[self._aliases[n] for n in part.members]
                 layout = Layout(equation.shape, c_strides(equation.shape), accumulator)
-                if identity not in self._products and not self.missing:
+                if identity not in self._products and not self._missing:
                     self._products[identity] = self._product(equation, part, options, layout)
                 array = self._products.get(identity)
             arrays.append(array)
@@ -124,9 +154,20 @@ def _copy(array: Any) -> Any:
     return contract((transpose_equation, tuple(range(len(array.shape))), DEFAULTS), [array], out)
 
 
-def dtype_of(operand: Any) -> Any:
+def _unshared(result: Any) -> Any:
+    """With no operand of the call's own, the result may be a view of a constant."""
+    is_view = getattr(result, "base", None) is not None
+    return _copy(result) if is_view else result
+
+
+def _type_of(operand: Any) -> Any:
     """Return the dtype of an array of any library, a list or a scalar."""
-    dtype = getattr(operand, "dtype", None)
-    if dtype is None or isinstance(dtype, np.dtype):
-        return gather([operand])[1][0].dtype if dtype is None else dtype
-    return str(dtype).rpartition(".")[2]
+    try:
+        return operand.dtype
+    except AttributeError:
+        return gather([operand])[1][0].dtype
+
+
+def _read_type(dtype: Any, owner: str) -> DType:
+    known = dtype if isinstance(dtype, np.dtype) else str(dtype).rpartition(".")[2]  # as in torch.float32
+    return read_dtype(known, f"the dtype of {owner}")

@@ -5,14 +5,11 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from dotgen.core.errors import ArgumentError, optional_module
-from dotgen.core.strides import c_strides
+from dotgen.core.errors import optional_module
 from dotgen.dispatch import contract
-from dotgen.frontend.options import Options, read_dtype
-from dotgen.interop.arrays import gather
-from dotgen.lowering.schedule import Layout
-from dotgen.plans.constants import Constants, dtype_of
-from dotgen.plans.shapes import Shapes, check_count, planned_equation
+from dotgen.frontend.options import Options
+from dotgen.plans.constants import Constants
+from dotgen.plans.shapes import Shapes, planned_equation
 from dotgen.report.explain import Explanation, explain
 from dotgen.report.steps import Step
 from dotgen.report.summary import Summary
@@ -75,7 +72,7 @@ class Plan:
             return self._watched(arrays, out, executor, progress)
         if self._constants is None:
             return contract(self._request, arrays, out)
-        return self._with_constants(self._constants, arrays, out)
+        return self._constants.call(self._request[2].optimize, arrays, out)
 
     def _watched(self, arrays: Sequence[Any], out: Any, executor: Any, progress: bool) -> Any:
         if executor is not None:
@@ -96,31 +93,6 @@ class Plan:
             if bar is not None:
                 bar.update(bar.total - bar.n)
             return result
-
-    def _with_constants(self, constants: Constants, arrays: Sequence[Any], out: Any) -> Any:
-        if constants.missing:
-            raise ArgumentError(
-                f"constant operand {constants.missing[0]} was given as a shape, so the plan cannot be called"
-            )
-        check_count(len(constants.slots), len(arrays), " beside its constants")
-        layout = None
-        if out is not None:
-            if not hasattr(out, "dtype"):
-                gather([], out)  # refuses it
-            layout = Layout(tuple(out.shape), c_strides(out.shape), read_dtype(dtype_of(out), "out"))
-        types = [read_dtype(dtype_of(x), "an operand's dtype") for x in arrays]
-        left = constants.remainder(types, layout)
-        operands = list(left.arrays)
-        for slot, array in zip(constants.slots, arrays, strict=True):
-            operands[slot] = array
-        options = left.options._replace(optimize=self._request[2].optimize)
-        result = contract((planned_equation, constants.shapes, options), operands, out)
-        # The result of one operand may be a view of it.
-        return (
-            result.copy()
-            if len(operands) == 1 and not arrays and out is None and hasattr(result, "copy")
-            else result
-        )
 
     def explain(self) -> Explanation:
         """Return a table of the steps: a string, which a notebook shows as HTML."""

@@ -103,7 +103,7 @@ def test_equal_products_are_computed_once():
 
 
 def test_a_power_takes_a_logarithms_worth_of_steps():
-    a = values(0, (20, 20), np.dtype(np.int64))
+    a = values(0, (64, 64), np.dtype(np.int64))
     planned = dotgen.plan(*sublists([a] * 100))
     assert len(planned.steps) <= 9
     assert_same(planned(*[a] * 100), np.linalg.matrix_power(a, 100))
