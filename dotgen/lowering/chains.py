@@ -9,9 +9,10 @@ from collections.abc import Iterator, Sequence
 from math import gcd
 from typing import NamedTuple
 
+from dotgen.core.epilogue import PLAIN
 from dotgen.core.rates import Cache
 from dotgen.lowering.blocks import Cut, in_blocks
-from dotgen.lowering.contraction import Contraction, Map
+from dotgen.lowering.contraction import Contraction, Map, Work
 from dotgen.lowering.loops import SlotLoop, elements_in, slot_dtypes, slot_loops
 from dotgen.lowering.schedule import Instruction, Schedule
 
@@ -50,7 +51,7 @@ def form_chains(schedule: Schedule, cache: Cache) -> Schedule:
         path = {position: link for position, link in _path(first, links) if link.reader not in taken}
         best = max(_choices(schedule, path, first, cache), key=lambda choice: choice.saving, default=None)
         # The value of an elementwise producer is never stored whole, even where that would be faster.
-        if best and (best.saving > 0 or isinstance(instructions[first].work, Map)):
+        if best and (best.saving > 0 or _is_elementwise(instructions[first].work)):
             members = [instructions[cut.position] for cut in best.cuts]
             taken.update((cut.position, ()) for cut in best.cuts)
             taken[best.cuts[-1].position] = in_blocks(
@@ -58,6 +59,13 @@ def form_chains(schedule: Schedule, cache: Cache) -> Schedule:
             )
     ordered = [new for position, old in enumerate(instructions) for new in taken.get(position, [old])]
     return schedule._replace(instructions=tuple(ordered), intermediates=intermediates)
+
+
+def _is_elementwise(work: Work) -> bool:
+    """A copy counts if its epilogue computes something."""
+    if isinstance(work, Map):
+        return True
+    return not work.k and work.rhs_dtype is None and (work.epilogue != PLAIN or work.addend_dtype is not None)
 
 
 def _links(schedule: Schedule, cache: Cache) -> dict[int, _Link]:
@@ -72,7 +80,7 @@ def _links(schedule: Schedule, cache: Cache) -> dict[int, _Link]:
         work = schedule.instructions[reader].work
         shifted = isinstance(work, Map) and work.op == "shifted"  # its strides do not say what it reads
         reads = slot < len(schedule.instructions[reader].slots) - 1 and not shifted
-        wanted = cache.chains_products or isinstance(schedule.instructions[writer].work, Map)
+        wanted = cache.chains_products or _is_elementwise(schedule.instructions[writer].work)
         if reads and wanted and not written_at and not read_at:
             links[writer] = _Link(reader, slot)
     return links
@@ -104,7 +112,7 @@ def _choices(schedule: Schedule, links: dict[int, _Link], first: int, cache: Cac
                 # What overflows the cache goes one level out, which still saves half.
                 saving = local_bytes * (2 if block_bytes <= cache.bytes else 1) - _CACHES * cache.bytes
                 cost = sum(_cost(schedule, cut, cut is cuts[-1], per_block / units) for cut in cuts)
-                if block_bytes <= _CACHES * cache.bytes or isinstance(schedule.instructions[first].work, Map):
+                if block_bytes <= _CACHES * cache.bytes or _is_elementwise(schedule.instructions[first].work):
                     yield _Choice(saving - cost, tuple(cuts), units, per_block)
 
 

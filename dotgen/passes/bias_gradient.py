@@ -1,12 +1,15 @@
 """Compute a convolution's bias gradient in the same pass over the data as its filter gradient."""
 
 from collections.abc import Sequence
+from math import prod
 
 from dotgen.core.epilogue import PLAIN
 from dotgen.ir import movement
 from dotgen.ir.conv import Geometry, conv
 from dotgen.ir.names import renamed
 from dotgen.ir.node import Node, execution_order, substitute
+
+_FREE_ELEMENTS = 2**18  # a copy of this many stays in cache
 
 
 def merge_bias_gradients(outputs: Sequence[Node]) -> list[Node]:
@@ -42,8 +45,13 @@ def merge_bias_gradients(outputs: Sequence[Node]) -> list[Node]:
 
 
 def _has_room(geometry: Geometry) -> bool:
-    """The merge adds a channel to each group, which would double the work of a depthwise filter."""
-    return geometry.groups == 1 or geometry.filter[1] > 1
+    """The merge saves a pass over y, and adds a channel to each group of x.
+
+    That would double the work of a depthwise filter, and takes a copy of x unless padding makes one.
+    """
+    is_padded = any(map(any, geometry.padding))
+    copy_pays = 2 * prod(geometry.input) <= prod(geometry.output) + _FREE_ELEMENTS
+    return (geometry.groups == 1 or geometry.filter[1] > 1) and (is_padded or copy_pays)
 
 
 def _long_axes(x: Node, axes: tuple[int, ...]) -> tuple[int, ...]:

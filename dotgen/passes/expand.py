@@ -14,9 +14,11 @@ from dotgen.ir.movement import Region, replaced
 from dotgen.ir.node import Node, rewrite
 from dotgen.ir.ops import Sum
 from dotgen.passes.expand_conv import expand_conv, expand_filter_grad, expand_input_grad
+from dotgen.passes.fuse import fuse_into_copies
 
 
 def expand_composites(outputs: Sequence[Node]) -> list[Node]:
+    outputs = fuse_into_copies(outputs)
     for rules in (_FIRST, _SECOND):
         outputs = rewrite(outputs, lambda node, rules=rules: rules.get(node.op, _same)(node))  # type: ignore[misc]
     return list(outputs)

@@ -113,6 +113,14 @@ def test_maps_broadcast_and_transpose_on_every_engine(engine, size):
     np.testing.assert_array_equal(engine.wrap(graph.jit(function))(x, y), function(x, y))
 
 
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_where_keeps_the_bits_of_what_it_selects(dtype):
+    a = operands_of("negative", dtype)[0]
+    mask = np.resize(np.array([0, 1, 2], "uint8"), len(a)).view(bool)
+    for other in (a[::-1], np.zeros((), dtype)):
+        assert graph.jit(np.where)(mask, a, other).tobytes() == np.where(mask, a, other).tobytes()
+
+
 def test_a_negative_power_of_an_integer_is_truncated(engine):
     got = engine.wrap(graph.jit(np.power))(np.array([2, 1, -1, -1, 0]), np.array([-1, -5, -3, -4, -1]))
     assert got.tolist() == [0, 1, -1, 1, 0]

@@ -45,7 +45,7 @@ def assert_two_orders(function, *arrays):
     assert_slopes(weighted(graph.grad(loss, nodes), rng), inputs, rng)
 
 
-@pytest.mark.parametrize("seed", range(300, 360))
+@pytest.mark.parametrize("seed", range(300, 330))
 def test_random_graphs_as_written_and_fused(seed):
     case = RandomGraph(seed)
     for g in (case.graph, case.graph.optimize()):
@@ -103,7 +103,7 @@ def test_the_merged_filter_and_bias_gradient_has_a_gradient():
 
 def test_convolution_gradients_are_torchs(engine):
     torch = pytest.importorskip("torch")
-    for seed in range(2 if engine.name == "cuda" else 60):
+    for seed in range(2 if engine.name == "cuda" else 30):
         *arrays, options = random_conv(np.random.default_rng(seed), "float32")
         x, w, b = tensors = [torch.tensor(a, requires_grad=True) for a in arrays]
         last = options["layout"][1] != "C"

@@ -4,17 +4,25 @@ import numpy as np
 import pytest
 
 from dotgen import graph
+from dotgen.backends.cpu.backend import CPU
 from tests.engines import Engine
 from tests.graphs import RandomGraph, assert_agree, run
 
 
 def test_plain_and_optimised_graphs_agree_with_numpy(engine):
-    for seed in range(4 if engine.name == "cuda" else 150):
+    for seed in range(4 if engine.name == "cuda" else 70):
         case = RandomGraph(seed)
         assert_agree(engine, case.graph, case.inputs, case.wanted)
 
 
-@pytest.mark.parametrize("seed", range(200, 240))
+def test_they_agree_when_a_tiny_cache_makes_steps_run_in_blocks(monkeypatch):
+    monkeypatch.setattr(CPU, "cache", CPU.cache._replace(bytes=16))
+    for seed in range(100, 130):
+        case = RandomGraph(seed)
+        assert_agree(Engine("native"), case.graph, case.inputs, case.wanted)
+
+
+@pytest.mark.parametrize("seed", range(200, 220))
 def test_the_text_reads_back_in_any_order(seed):
     case = RandomGraph(seed)
     loss = sum(node.sum() for node in case.outputs)

@@ -68,6 +68,23 @@ def test_a_conversion_is_left_to_the_kernel_unless_it_rounds():
     assert ops_of(g) == ["astype", "dot_general"]
 
 
+def test_a_sum_of_elementwise_products_is_a_product():
+    g = optimised(lambda x, w: (x * w).sum(1), x=(2, 3), w=(3,))
+    assert steps(g) == [f"_: float32[2] = dot_general(x, w) {PLAIN}"]
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype"),
+    [
+        pytest.param(lambda x, w: [(y := x * w), y.sum(1)], "float32", id="read again"),
+        pytest.param(lambda x, w: (x * w).sum(0), "float32", id="one factor lacks the axis"),
+        pytest.param(lambda x, w: (x * w).sum(1), "int8", id="the products wrap before a wider sum"),
+    ],
+)
+def test_other_sums_of_elementwise_products_stay(function, dtype):
+    assert ops_of(optimised(function, dtype=dtype, x=(2, 3), w=(3,))) == ["multiply", "sum"]
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float32", "complex64", "int32"])
 def test_a_concatenation_times_a_constant_is_a_sum_of_products(dtype):
     def function(a, b, d):
@@ -290,10 +307,21 @@ def test_a_bias_gradient_merges_only_with_its_sibling(reads, outputs, merges):
     assert_agree(NATIVE, g, inputs, run(Engine("numpy"), g, inputs))
 
 
-@pytest.mark.parametrize(("groups", "merges"), [(1, True), (2, True), (4, False)])
-def test_grad_leads_to_that_merge_unless_the_filter_is_depthwise(groups, merges):
-    x, w, b = (graph.parameter(*own) for own in [("x", (1, 4, 5)), ("w", (4, 4 // groups, 2)), ("b", (4,))])
-    loss = np.sin(dotgen.conv(x, w, groups=groups) + b[:, None]).sum()
+@pytest.mark.parametrize(
+    ("groups", "width", "padding", "merges"),
+    [
+        (1, 5, 0, True),
+        (2, 5, 0, True),
+        (1, 10**6, 1, True),
+        pytest.param(4, 5, 0, False, id="depthwise"),
+        pytest.param(1, 10**6, 0, False, id="it would take a large copy"),
+    ],
+)
+def test_grad_leads_to_that_merge_where_it_pays(groups, width, padding, merges):
+    x, w, b = (
+        graph.parameter(*own) for own in [("x", (1, 4, width)), ("w", (4, 4 // groups, 2)), ("b", (4,))]
+    )
+    loss = np.sin(dotgen.conv(x, w, groups=groups, padding=padding) + b[:, None]).sum()
     assert ("sum" not in ops_of(graph.Graph(graph.grad(loss, [x, w, b])).optimize())) == merges
 
 
@@ -306,12 +334,13 @@ def allocated(g, *arrays):
 
 
 @pytest.mark.parametrize("spec", ["ij,jk->ik", "ij,ik->jk"])
-def test_an_elementwise_producer_needs_no_full_size_temporary(spec):
+@pytest.mark.parametrize("producer", [np.exp, lambda x: np.sqrt(x + 1)], ids=["exp", "two steps"])
+def test_an_elementwise_producer_needs_no_full_size_temporary(spec, producer):
     a = np.random.default_rng(0).random((2048, 2048), "float32")
     w = np.ones((2048, 2), "float32")
-    g = graph.Graph([dotgen.einsum(spec, np.exp(graph.parameter("x", a.shape, a.dtype)), w)]).optimize()
+    g = graph.Graph([dotgen.einsum(spec, producer(graph.parameter("x", a.shape, a.dtype)), w)]).optimize()
     assert allocated(g, a) < a.nbytes / 4
-    np.testing.assert_allclose(g.compile()(a)[0], np.einsum(spec, np.exp(a), w, dtype=float), rtol=1e-5)
+    np.testing.assert_allclose(g.compile()(a)[0], np.einsum(spec, producer(a), w, dtype=float), rtol=1e-5)
 
 
 def test_a_shuffle_against_a_constant_makes_no_copy():

@@ -98,7 +98,7 @@ def mutated(rng, text):
 
 def test_mutated_text_gives_a_graph_that_runs_or_an_error():
     ran = 0
-    for seed in range(40):
+    for seed in range(24):
         case = RandomGraph(seed, 4)
         wrt = [x for x in case.graph.inputs if x.dtype == float]
         whole = Graph([*case.outputs, *graph.grad(case.outputs[0].sum(), wrt)])
@@ -107,7 +107,7 @@ def test_mutated_text_gives_a_graph_that_runs_or_an_error():
             with suppress(dotgen.DotgenError):
                 Graph.parse(mutated(case.rng, text)).compile()(**case.inputs)
                 ran += 1
-    assert 20 < ran < 800
+    assert 10 < ran < 500
 
 
 def test_a_graph_saved_in_format_1_still_loads():

@@ -62,9 +62,21 @@ def _integer_power(base: Array, exponent: Array, out: Array) -> None:
     np.copyto(out, 0, where=negative & (base != 1) & (base != -1))
 
 
+def _where(condition: Array, x: Array, y: Array, out: Array) -> None:
+    """Select by arithmetic on the bits. NumPy's `where` branches, which is slow on a mask like relu's."""
+    if out.itemsize > 8:
+        np.copyto(out, np.where(condition, x, y))
+        return
+    x, y, out = (array.view(f"u{out.itemsize}") for array in (x, y, out))
+    if not any(y.strides) and not y.flat[0]:
+        np.multiply(x, condition, out=out)
+    else:
+        np.bitwise_xor(np.multiply(np.bitwise_xor(x, y, out=out), condition, out=out), y, out=out)
+
+
 _OTHERS: dict[str, Callable[..., object]] = {
     "astype": _astype,
     "imag": lambda z, out: np.copyto(out, z.imag),
-    "where": lambda condition, x, y, out: np.copyto(out, np.where(condition, x, y)),
+    "where": _where,
     "shifted": lambda source, offset, out: np.copyto(out, source),
 }
