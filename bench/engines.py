@@ -11,7 +11,7 @@ import numpy as np
 from bench.cases import Case
 from dotgen.cli.devices import open_device
 from dotgen.cli.samples import Array
-from dotgen.core.dtypes import BFLOAT16
+from dotgen.core.bfloat16 import bfloat16, is_bfloat16
 
 NAMES = {
     "cpu": ("dotgen", "numpy", "numpy-opt", "opt_einsum", "torch", "jax", "tblis"),
@@ -114,13 +114,13 @@ def _torch(device: str) -> Engine:
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
 
     def put(array: Array) -> Any:
-        if array.dtype == BFLOAT16:
+        if is_bfloat16(array.dtype):
             return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(device)
         return torch.from_numpy(array).to(device)
 
     def fetch(tensor: Any) -> Array:
         if tensor.dtype == torch.bfloat16:
-            return np.asarray(tensor.cpu().view(torch.int16)).view(BFLOAT16)
+            return np.asarray(tensor.cpu().view(torch.int16)).view(bfloat16())
         return np.asarray(tensor.cpu())
 
     def prepare(case: Case, arrays: Sequence[Array]) -> Ready:

@@ -17,7 +17,7 @@ from dotgen.cli.operands import Operand
 from dotgen.cli.progress import progress_bar
 from dotgen.cli.samples import Array
 from dotgen.cli.sizes import describe_rate, parse_bytes
-from dotgen.core import dtypes
+from dotgen.core.bfloat16 import is_bfloat16
 from dotgen.core.errors import ArgumentError, OptionError, ShapeError, brief
 from dotgen.core.files import check_writable, write_atomically
 from dotgen.core.memory import free_host_bytes, out_of_memory
@@ -138,6 +138,6 @@ def _routes(planned: Plan) -> str:
 
 
 def _save(path: Path, result: Array) -> str:
-    widened = result.dtype == dtypes.BFLOAT16
+    widened = is_bfloat16(result.dtype)
     files.save(path, result.astype(np.float32) if widened else result)
     return f"{path}, as float32, since .npy has no bfloat16" if widened else str(path)

@@ -13,6 +13,7 @@ from dotgen.cli import files
 from dotgen.cli.samples import Array, random_array
 from dotgen.cli.sizes import parse_shape
 from dotgen.core import dtypes
+from dotgen.core.bfloat16 import is_bfloat16
 from dotgen.core.dtypes import DType
 from dotgen.core.errors import ArgumentError, DTypeError, LimitError, brief
 from dotgen.core.limits import MAX_BYTES
@@ -81,7 +82,7 @@ def _sources(word: str) -> Sequence[tuple[int, ...] | files.Stored]:
 def _file_dtype(stored: files.Stored, wanted: DType | None) -> DType:
     name = brief(stored.name, 200)
     if stored.dtype == _RAW_HALF:
-        if wanted is None or wanted != dtypes.BFLOAT16:
+        if wanted is None or not is_bfloat16(wanted):
             raise DTypeError(f"{name} holds raw 2-byte values; if they are bfloat16, pass --dtype bfloat16")
         return wanted
     own = supported(stored.dtype, f"the dtype of {name}")
@@ -97,7 +98,7 @@ def stand_in(operand: Operand) -> Array:
     """Return an array with the operand's layout and one element behind it: to plan with, never to read."""
     shape, dtype, stored = operand
     strides = f_strides(shape) if stored and stored.fortran else c_strides(shape)
-    raw = np.zeros(1, dtype if dtype != dtypes.BFLOAT16 else dtypes.FLOAT16)  # as_strided needs a named type
+    raw = np.zeros(1, dtype if not is_bfloat16(dtype) else dtypes.FLOAT16)  # as_strided needs a named type
     return as_strided(raw, shape, [s * dtype.itemsize for s in strides], writeable=False).view(dtype)
 
 

@@ -5,7 +5,6 @@ from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from dotgen.api import einsum
@@ -85,6 +84,8 @@ def sample(probe: Probe, dtype: DType) -> Sample:
         return Sample(operands, np.einsum(probe.spec, *operands), None)
     wide = [x.astype(np.complex128 if dtype in dtypes.COMPLEXES else np.float64) for x in operands]
     expected, magnitude = np.einsum(probe.spec, *wide), np.einsum(probe.spec, *map(np.abs, wide))
+    import ml_dtypes  # slow to import, and every command loads this module
+
     own, summing = map(ml_dtypes.finfo, (dtype, dtypes.accumulator_for(dtype)))
     rounding = float(own.eps) * np.abs(expected) + float(own.smallest_subnormal)
     return Sample(operands, expected, rounding + _ROUNDINGS * float(summing.eps) * magnitude)

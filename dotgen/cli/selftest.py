@@ -13,7 +13,7 @@ import numpy as np
 from dotgen.cli import machine, probes
 from dotgen.cli.devices import Device, open_device
 from dotgen.cli.progress import progress_bar
-from dotgen.core.dtypes import DTYPES, DType
+from dotgen.core.dtypes import CODES, DType
 from dotgen.interop.arrays import gather
 
 OK, DECLINED, LATE, UNSURE, WRONG, ERROR, DROPPED = "ok", "-", "later", "ok?", "WRONG", "ERROR", "DROPPED"
@@ -45,7 +45,7 @@ def selftest(options: Namespace) -> int:
     _print_facts(options.device or "cuda")
     cells: list[Cell] = []
     for device in devices:
-        grid = examine(device, routes_of(device), DTYPES, start + options.seconds)
+        grid = examine(device, routes_of(device), tuple(CODES), start + options.seconds)
         print(f"\n{table(device.name, grid)}", flush=True)
         cells += grid.values()
     verdicts = [cell.verdict for cell in cells]

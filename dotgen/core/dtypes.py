@@ -1,12 +1,12 @@
 """The 15 dtypes that the kernels take, and how they promote and cast."""
 
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-DType: TypeAlias = np.dtype[Any]
+from dotgen.core.bfloat16 import ByDType, ToDType, bfloat16, is_bfloat16
+from dotgen.core.bfloat16 import DType as DType
 
 BOOL: DType = np.dtype(np.bool_)
 INT8: DType = np.dtype(np.int8)
@@ -18,27 +18,26 @@ UINT16: DType = np.dtype(np.uint16)
 UINT32: DType = np.dtype(np.uint32)
 UINT64: DType = np.dtype(np.uint64)
 FLOAT16: DType = np.dtype(np.float16)
-BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 COMPLEX64: DType = np.dtype(np.complex64)
 COMPLEX128: DType = np.dtype(np.complex128)
 
 INTEGERS = (INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64)
-HALVES = (FLOAT16, BFLOAT16)
-FLOATS = (*HALVES, FLOAT32, FLOAT64)
 COMPLEXES = (COMPLEX64, COMPLEX128)
-DTYPES = (BOOL, *INTEGERS, *FLOATS, *COMPLEXES)
 
-# A dtype's position in DTYPES is its code in the compiled kernels.
-CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
+_HALVES = ("float16", "bfloat16")
+_FLOATS = (*_HALVES, "float32", "float64")
+_KINDS = (("bool",), [dtype.name for dtype in INTEGERS], _FLOATS, [dtype.name for dtype in COMPLEXES])
+_KIND_RANKS = ByDType({name: rank for rank, kind in enumerate(_KINDS) for name in kind})
+
+HALVES = ByDType(dict.fromkeys(_HALVES))
+FLOATS = ByDType(dict.fromkeys(_FLOATS))
+BY_NAME = ToDType({name: name for kind in _KINDS for name in kind})
 # `dtype.name` takes microseconds to compute.
-NAMES = {dtype: dtype.name for dtype in DTYPES}
-BY_NAME = {name: dtype for dtype, name in NAMES.items()}
-
-_KIND_RANKS = {
-    dtype: rank for rank, kind in enumerate([(BOOL,), INTEGERS, FLOATS, COMPLEXES]) for dtype in kind
-}
+NAMES = ByDType({name: name for name in BY_NAME})
+# Every dtype, with its code in the compiled kernels.
+CODES = ByDType({name: code for code, name in enumerate(BY_NAME)})
 
 
 def promote(dtypes: Iterable[DType]) -> DType:
@@ -46,11 +45,11 @@ def promote(dtypes: Iterable[DType]) -> DType:
     distinct = set(dtypes)
     if len(distinct) == 1:
         return distinct.pop()
-    if BFLOAT16 not in distinct:
+    if not any(map(is_bfloat16, distinct)):
         return np.result_type(*distinct)
     stand_in = FLOAT32 if FLOAT16 in distinct else FLOAT16
-    common: DType = np.result_type(stand_in, *(distinct - {BFLOAT16}))
-    return BFLOAT16 if common == FLOAT16 else common
+    common: DType = np.result_type(stand_in, *(distinct - {bfloat16()}))
+    return bfloat16() if common == FLOAT16 else common
 
 
 def can_cast(source: DType, target: DType, casting: Any) -> bool:
@@ -60,7 +59,7 @@ def can_cast(source: DType, target: DType, casting: Any) -> bool:
     if source in HALVES and target in HALVES:
         return casting in ("same_kind", "unsafe")
     return np.can_cast(
-        FLOAT16 if source == BFLOAT16 else source, FLOAT16 if target == BFLOAT16 else target, casting
+        FLOAT16 if is_bfloat16(source) else source, FLOAT16 if is_bfloat16(target) else target, casting
     )
 
 

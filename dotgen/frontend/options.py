@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dotgen.core import dtypes
+from dotgen.core.bfloat16 import named
 from dotgen.core.dtypes import DType
 from dotgen.core.errors import ArgumentError, DTypeError, OptionError, brief
 
@@ -18,7 +19,6 @@ _PRECISIONS = {"highest": "highest", "high": "high", "fast": "fast", "default": 
 GENERIC_DTYPES = tuple(
     d for d in map(np.dtype, (object, np.longdouble, np.clongdouble)) if d not in dtypes.CODES
 )
-_CANONICAL = {dtype: dtype for dtype in (*dtypes.DTYPES, *GENERIC_DTYPES)}
 
 
 class Options(NamedTuple):
@@ -59,17 +59,20 @@ def checked(options: Options) -> Options:
 def read_dtype(value: Any, what: str) -> DType:
     """Return the supported dtype that `value` names, in native byte order. Takes torch's dtypes too."""
     try:
-        dtype = np.dtype(str(value).removeprefix("torch.") if type(value).__module__ == "torch" else value)
+        name = str(value).removeprefix("torch.") if type(value).__module__ == "torch" else value
+        dtype = named(name) if isinstance(name, str) else np.dtype(name)
     except (TypeError, ValueError, SyntaxError, OverflowError, KeyError, RecursionError):
         raise DTypeError(f"{what} must name a dtype, not {brief(value)}") from None
     return supported(dtype, what)
 
 
 def supported(dtype: DType, owner: str) -> DType:
-    known = _CANONICAL.get(dtype if dtype.isnative else dtype.newbyteorder())
-    if known is None:
+    native = dtype if dtype.isnative else dtype.newbyteorder()
+    if native in dtypes.NAMES:
+        return dtypes.BY_NAME[dtypes.NAMES[native]]
+    if native not in GENERIC_DTYPES:
         raise DTypeError(f"{owner} is {brief(dtype)}, which is not a supported numeric dtype")
-    return known
+    return np.dtype(native.type)
 
 
 def read_precision(value: Any) -> str:

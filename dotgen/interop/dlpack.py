@@ -13,6 +13,7 @@ import numpy as np
 
 from dotgen.backends.cuda.cupy_device import require
 from dotgen.core import dtypes
+from dotgen.core.bfloat16 import bfloat16, is_bfloat16
 from dotgen.core.dtypes import DType
 from dotgen.core.errors import ArgumentError, DeviceError
 from dotgen.core.memory import ALWAYS_FREE, out_of_memory
@@ -78,7 +79,7 @@ def lend(array: Any, owner: str) -> Any:
         raise
     except (BufferError, RuntimeError, TypeError) as error:
         raise ArgumentError(f"{owner} cannot be read through DLPack: {error}") from None
-    return view.view(dtypes.BFLOAT16) if retyped.changed else view
+    return view.view(bfloat16()) if retyped.changed else view
 
 
 outline = lend
@@ -142,7 +143,7 @@ def _adopt(result: Any, like: Any) -> Any:
     from_dlpack = _importer(like)
     if from_dlpack is None:
         return result
-    if isinstance(result, np.ndarray) and result.dtype == dtypes.BFLOAT16:
+    if isinstance(result, np.ndarray) and is_bfloat16(result.dtype):
         return from_dlpack(_Retyped(result.view(np.uint16), _UINT, _BFLOAT))
     return from_dlpack(result)
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dotgen.core import dtypes
+from dotgen.core.bfloat16 import bfloat16, is_bfloat16
 from dotgen.core.dtypes import DType
 from dotgen.ir import ops
 from dotgen.ir.node import Node
@@ -43,12 +44,12 @@ def loop_of(op: str, given: Sequence[DType | type]) -> tuple[DType, ...]:
         common = loop_of("maximum", given[1:])[0]
         return dtypes.BOOL, common, common, common
     stand_in = dtypes.FLOAT32 if dtypes.FLOAT16 in strong else dtypes.FLOAT16
-    stand_ins = [stand_in if kind == dtypes.BFLOAT16 else kind for kind in given]
+    stand_ins = [stand_in if is_bfloat16(kind) else kind for kind in given]
     loop: tuple[DType, ...] = getattr(np, op).resolve_dtypes((*stand_ins, None))
     if len(set(loop[:-1])) > 1 or not all(dtype in dtypes.CODES for dtype in loop):
         raise TypeError
-    if dtypes.BFLOAT16 in strong:
-        return tuple([dtypes.BFLOAT16 if dtype == dtypes.FLOAT16 else dtype for dtype in loop])
+    if any(map(is_bfloat16, strong)):
+        return tuple([bfloat16() if dtype == dtypes.FLOAT16 else dtype for dtype in loop])
     return loop
 
 

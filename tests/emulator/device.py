@@ -130,7 +130,7 @@ class EmulatedDevice:
     def gemm(self, gemm):
         """Follows the cuBLAS manual's definition of cublasGemmStridedBatchedEx, and its limits."""
         accumulator = dtypes.accumulator_for(gemm.dtype)
-        _require(gemm.dtype.kind in "fc" or gemm.dtype == dtypes.BFLOAT16, f"cuBLAS on {gemm.dtype}")
+        _require(gemm.dtype.kind in "fc" or gemm.dtype in dtypes.HALVES, f"cuBLAS on {gemm.dtype}")
         _require(gemm.out_dtype in (gemm.dtype, accumulator), f"cuBLAS from {gemm.dtype} to {gemm.out_dtype}")
 
         def matrices(address, matrix, rows, columns, dtype):

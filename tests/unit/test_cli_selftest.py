@@ -12,8 +12,9 @@ from dotgen.backends.cuda.device import H100, UnusableError
 from dotgen.cli import machine, probes, selftest
 from dotgen.cli.devices import Device, open_device
 from dotgen.cli.main import main
-from dotgen.core.dtypes import BOOL, DTYPES, FLOAT16, FLOAT32
+from dotgen.core.dtypes import BOOL, FLOAT16, FLOAT32
 from tests import emulator
+from tests.reference import DTYPES
 
 
 def emulated_device(space=None):

@@ -13,8 +13,6 @@ from dotgen.lowering.contraction import Contraction
 # A route's position is its code in the extension.
 ROUTES = ("stream", "small", "packed")
 _ROUTE_CODES: dict[str | None, int] = {name: code for code, name in enumerate(ROUTES)}
-_DTYPE_CODES: dict[dtypes.DType | None, int] = {None: -1}
-_DTYPE_CODES.update(dtypes.CODES.items())
 
 # The other half of L2 is for the operands that stream through it.
 CACHE = Cache(_native.L2_BYTES // 2, _native.THREADS, chains_products=True)
@@ -40,14 +38,14 @@ def fuse(stages: Sequence[Any], addresses: Sequence[int]) -> Fused | None:
 
 def encode(work: Contraction) -> tuple[Any, ...]:
     """Return the contraction as kernels/cpu/arguments.cpp reads it."""
-    codes = _DTYPE_CODES
-    encoded = (
+    codes = dtypes.CODES
+    encoded: tuple[Any, ...] = (
         *work[:4],
         codes[work.lhs_dtype],
-        codes[work.rhs_dtype],
+        -1 if work.rhs_dtype is None else codes[work.rhs_dtype],
         codes[work.accumulator],
         codes[work.out_dtype],
-        codes[work.addend_dtype],
+        -1 if work.addend_dtype is None else codes[work.addend_dtype],
         work.conjugate_lhs,
         work.conjugate_rhs,
     )

@@ -22,7 +22,7 @@ _SCALAR_BYTES = 16
 _FEW_MODES = 12
 # With these the argument stays within the 4,096 bytes that a kernel may take.
 _MANY_MODES = {32: 96, 64: 45}
-_NO_DTYPE = len(dtypes.DTYPES)
+_NO_DTYPE = len(dtypes.CODES)
 _ONE_STEP = Loop(1, (0, 0, 0, 0))
 
 

@@ -14,6 +14,7 @@ from dotgen.backends.cuda.device import Source
 from dotgen.backends.cuda.loops import dtypes_of
 from dotgen.backends.cuda.recipes import Kernel
 from dotgen.core import activations, dtypes
+from dotgen.core.bfloat16 import bfloat16
 from dotgen.core.dtypes import DType
 from dotgen.ir.elementwise import ARITY
 from dotgen.lowering.contraction import Map, Work
@@ -25,7 +26,7 @@ STORED = {
     dtypes.BOOL: "Bool",
     **{dtype: f"{dtype.kind}{8 * dtype.itemsize}" for dtype in dtypes.INTEGERS},
     dtypes.FLOAT16: "Half",
-    dtypes.BFLOAT16: "BFloat",
+    bfloat16(): "BFloat",
     dtypes.FLOAT32: "float",
     dtypes.FLOAT64: "double",
     dtypes.COMPLEX64: "Complex<float>",

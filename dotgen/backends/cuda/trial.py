@@ -21,6 +21,7 @@ from dotgen.backends.cuda.loops import (
 )
 from dotgen.backends.interface import Launch
 from dotgen.core import dtypes
+from dotgen.core.bfloat16 import bfloat16
 from dotgen.core.dtypes import DType
 from dotgen.core.strides import reach
 from dotgen.lowering.contraction import Contraction, Map, Work
@@ -32,7 +33,7 @@ _MOST_TERMS = 2**25
 # The data repeat with a prime period, so that no wrong stride is likely to find the same values.
 _PERIOD = 1_000_003
 _UNWRITTEN = 0x55
-_TOLERANCES = {dtypes.FLOAT16: 2e-3, dtypes.BFLOAT16: 2e-2}
+_TOLERANCES = {dtypes.FLOAT16: 2e-3, bfloat16(): 2e-2}
 
 
 def with_loops(work: Work, kept: Sequence[Loop], summed: Sequence[Loop] = ()) -> Work:

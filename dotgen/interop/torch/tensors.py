@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from dotgen.core import dtypes
+from dotgen.core.bfloat16 import ByDType, ToDType, bfloat16
 from dotgen.core.dtypes import DType
 from dotgen.core.errors import ArgumentError, DeviceError, DTypeError, GradientError
 from dotgen.core.limits import MAX_BYTES
@@ -19,9 +20,9 @@ from dotgen.interop.arrays import gather
 from dotgen.interop.libraries import owner_at
 from dotgen.ir.ops import Shape
 
-TORCH_DTYPES = {dtype: getattr(torch, name) for name, dtype in dtypes.BY_NAME.items()}
-NUMPY_DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
-_TYPE_STRINGS = {theirs: ours.str for ours, theirs in TORCH_DTYPES.items()}
+TORCH_DTYPES = ByDType({name: getattr(torch, name) for name in dtypes.BY_NAME})
+NUMPY_DTYPES = ToDType({getattr(torch, name): name for name in dtypes.BY_NAME})
+_TYPE_STRINGS = {own: "|V2" if own is torch.bfloat16 else NUMPY_DTYPES[own].str for own in NUMPY_DTYPES}
 _ORDINARY = (torch.Tensor, torch.nn.Parameter)
 
 
@@ -52,7 +53,7 @@ def stored(tensor: Any) -> Any:
         "typestr": _TYPE_STRINGS[dtype],
     }
     array = np.asarray(exposed)
-    return array.view(dtypes.BFLOAT16) if dtype is torch.bfloat16 else array
+    return array.view(bfloat16()) if dtype is torch.bfloat16 else array
 
 
 def is_readable(tensor: Any) -> bool:

@@ -7,6 +7,7 @@ from dotgen.backends.cuda.recipes import Candidate, LibraryCall, Recipe, Setting
 from dotgen.backends.cuda.routes.rewrites import swapped
 from dotgen.backends.cuda.trial import laid_out
 from dotgen.core import dtypes
+from dotgen.core.bfloat16 import is_bfloat16
 from dotgen.core.epilogue import Epilogue
 from dotgen.lowering.contraction import Contraction, Mode
 
@@ -100,7 +101,7 @@ def _seconds(gemm: Gemm, nbytes: int, aligned: bool, properties: Properties) -> 
         rate = roofline.plain_rate(properties, dtype)
     elif dtype == dtypes.COMPLEX64:
         rate = roofline.tensor_rate(properties, dtypes.FLOAT32) / 4
-    elif dtype == dtypes.BFLOAT16 and properties.architecture < 80:
+    elif is_bfloat16(dtype) and properties.architecture < 80:
         rate = roofline.plain_rate(properties, dtypes.FLOAT32)
     else:
         rate = roofline.tensor_rate(properties, dtype)
