@@ -9,11 +9,11 @@ import faulthandler
 import multiprocessing
 import os
 import sys
-import time
 import traceback
 import warnings
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from math import inf
 from threading import Lock
 from unittest import mock
 
@@ -21,6 +21,7 @@ import numpy as np
 
 from dotgen.backends.cpu.backend import CPU
 from dotgen.backends.cuda.device import H100
+from dotgen.core.errors import OutOfMemoryError
 from tests.cases import random_case
 from tests.emulator import space_for
 from tests.engines import Engine
@@ -40,7 +41,7 @@ GPUS = [
 ]
 
 # Out of 1,000 cases: how many, their most multiply-adds, and their largest array.
-CPU_SIZES = [(300, 300, 300), (380, 3e4, 1e4), (240, 1e6, 4e4), (72, 2e7, 3e5), (8, 3e8, 2e6)]
+CPU_SIZES = [(250, 300, 300), (420, 3e4, 1e4), (280, 1e6, 4e4), (46, 2e7, 3e5), (4, 3e8, 2e6)]
 EMULATOR_SIZES = [(250, 300, 300), (400, 3e4, 1e4), (320, 1e6, 4e4), (30, 1e7, 2e5)]
 
 # Floats have the most paths of their own.
@@ -51,9 +52,12 @@ _environment_lock = Lock()
 
 def make_case(target, seed, number):
     sizes = CPU_SIZES if target == "cpu" else EMULATOR_SIZES
-    ticket = np.random.default_rng([seed, number, 0, 1]).integers(1000)
+    ticket, tightness = np.random.default_rng([seed, number, 0, 1]).integers(1000, size=2)
     _, work, elements = sizes[np.searchsorted(np.cumsum([size[0] for size in sizes]), ticket, "right")]
-    return random_case(seed, number, int(work), int(elements), _DTYPES)
+    case = random_case(seed, number, int(work), int(elements), _DTYPES)
+    if len(case.operands) > 2 and tightness < 300:  # often so little that the call is sliced, or refused
+        case.options["max_bytes"] = 4096 + max(x.nbytes for x in case.operands) * int(tightness) // 75
+    return case
 
 
 def _default_engine(target, setting):
@@ -99,6 +103,9 @@ def _work(target, seed, numbers, seconds, current, pipe):
             assert next(results).tobytes() == next(results).tobytes(), "a repeated call gave other bits"
             tally["runs"] += 2 + sum(1 for _ in results)
         except Exception as error:
+            if isinstance(error, OutOfMemoryError) and "max_bytes" in case.options:
+                tally["refused for max_bytes"] += 1
+                continue
             tally["failures"] += 1
             detail = error if isinstance(error, AssertionError) else traceback.format_exc()
             print(
@@ -131,7 +138,7 @@ def _run_child(target, seed, numbers, seconds):
     return Counter(failures=1)
 
 
-def soak(target, seed, numbers, seconds=float("inf"), jobs=1):
+def soak(target, seed, numbers, seconds=inf, jobs=1):
     """Run a range of cases for at most `seconds` of processor time, and return the tally."""
     shares = [share for n in range(len(SETTINGS)) if (share := numbers[n :: len(SETTINGS)])]
     with ThreadPoolExecutor(jobs) as pool:
@@ -146,18 +153,23 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cases", type=int, help="by default, 200,000 on the CPU and 5,000 on the emulator")
     parser.add_argument("--case", type=int, help="run the case with this number alone")
-    parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after this processor time")
+    parser.add_argument("--seconds", type=float, default=inf, help="run one round, for this processor time")
     parser.add_argument("--jobs", type=int, default=min(len(SETTINGS), os.cpu_count() or 1))
     arguments = parser.parse_args()
     failed = False
-    for target, count in [("cpu", 200_000), ("emulator", 5000)]:
-        if arguments.target in (None, target):
-            alone, start = arguments.case, time.monotonic()
-            numbers = range(arguments.cases or count) if alone is None else range(alone, alone + 1)
-            tally = soak(target, arguments.seed, numbers, arguments.seconds, arguments.jobs)
-            failed |= tally.setdefault("failures", 0) > 0
+    for target, count, per_round in [("cpu", 200_000, 14_000), ("emulator", 5000, 350)]:
+        if arguments.target not in (None, target):
+            continue
+        alone, tally = arguments.case, Counter(failures=0)
+        numbers = range(alone, alone + 1) if alone is not None else range(10**12)
+        wanted = 1 if alone is not None else arguments.cases or count
+        while numbers and tally["cases"] < wanted and not tally["failures"]:
+            size = min(per_round, wanted - tally["cases"])
+            tally.update(soak(target, arguments.seed, numbers[:size], arguments.seconds, arguments.jobs))
+            numbers = numbers[size:] if arguments.seconds == inf else ()
             counts = ", ".join(f"{number:,} {what}" for what, number in sorted(tally.items()))
-            print(f"{target}, seed {arguments.seed}, {time.monotonic() - start:.0f} s: {counts}", flush=True)
+            print(f"{target}, seed {arguments.seed}: {counts}", flush=True)
+        failed |= tally["failures"] > 0
     sys.exit(failed)
 
 
