@@ -9,6 +9,7 @@ import numpy as np
 
 from dotgen.core import dtypes
 from dotgen.core.errors import ArgumentError, AxisError, DTypeError, OptionError, ShapeError, brief
+from dotgen.core.memory import out_of_memory
 from dotgen.frontend.options import read_dtype, supported
 from dotgen.frontend.products import read_axes
 from dotgen.interop.arrays import gather
@@ -28,7 +29,10 @@ def as_node(value: Any) -> Node:
     space, (array,) = gather([value])
     if space is not HOST:
         raise ArgumentError(f"a constant must be on the host, not on {space.name}; make it a parameter")
-    array = np.array(array, supported(array.dtype, "the dtype of a constant"), order="C")
+    try:
+        array = np.array(array, supported(array.dtype, "the dtype of a constant"), order="C")
+    except MemoryError:
+        raise out_of_memory("a constant", array.nbytes) from None
     array.flags.writeable = False
     return ops.constant(array)
 

@@ -15,13 +15,13 @@ from dotgen.frontend.options import Options, checked, read_dtype
 from dotgen.frontend.products import read_axes
 from dotgen.graph import arrays
 from dotgen.graph.arrays import as_node
-from dotgen.graph.value import FUNCTIONS, Value, adopt, applied, built
+from dotgen.graph.value import FUNCTIONS, Value, adopt, applied, built, inputs_of_losses
 from dotgen.graph_call import TRACERS, Build
 from dotgen.interop.handlers import HANDLERS, Request
 from dotgen.interop.host import HOST
 from dotgen.ir import movement, ops
 from dotgen.ir.elementwise import scalar
-from dotgen.ir.node import Node
+from dotgen.ir.node import Node, execution_order
 from dotgen.ir.verify import verify
 from dotgen.passes.gradient import is_inexact, vjp
 from dotgen.passes.order import expand
@@ -107,7 +107,7 @@ def grad(loss: Value, wrt: Value | Sequence[Value]) -> Any:
 
     Any node may be in `wrt`, and one that the loss does not depend on gets zeros.
     """
-    nodes = list(wrt) if isinstance(wrt, list | tuple) else [wrt]
+    nodes: list[Any] = list(wrt) if isinstance(wrt, list | tuple) else [wrt]
     for node in (loss, *nodes):
         if not isinstance(node, Value):
             raise ArgumentError(f"grad takes nodes, not {type(node).__name__}")
@@ -117,7 +117,11 @@ def grad(loss: Value, wrt: Value | Sequence[Value]) -> Any:
             )
     if loss.size != 1:
         raise ShapeError(f"the loss {loss.name!r} must be a scalar, not of shape {brief(loss.shape)}; sum it")
-    gradients = adopt(vjp([loss], [ops.broadcast(scalar(1, loss.dtype), loss.shape)], nodes))  # type: ignore[arg-type]
+    gradients = adopt(vjp([loss], [ops.broadcast(scalar(1, loss.dtype), loss.shape)], nodes))
+    before = execution_order([loss, *nodes])
+    names = inputs_of_losses(before) | {node.name for node in before if node.op == "parameter"}
+    for gradient in gradients:
+        gradient.loss_inputs = names
     return gradients if isinstance(wrt, list | tuple) else gradients[0]
 
 

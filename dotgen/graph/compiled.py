@@ -1,6 +1,6 @@
 """A graph as a function of arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence, Set
 from functools import lru_cache, partial
 from typing import Any
 
@@ -42,12 +42,16 @@ class CompiledGraph:
     The first call with each device and set of strides chooses the routes.
     """
 
-    def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> None:
-        self._body = Body(inputs, outputs)
-        self._names = [str(node.name) for node in inputs]
+    def __init__(self, body: Body, unread: Set[str | None], again: Callable[[], "CompiledGraph"]) -> None:
+        """`unread` are names that may be passed though no input has them. A pickle holds `again`."""
+        self._body, self._again = body, again
+        self._names = [str(node.name) for node in body.inputs]
+        self._unread = unread - set(self._names)
         self._prepared = lru_cache(_CACHED_LAYOUTS)(partial(prepare, optimize=False))
 
     def __call__(self, /, *arrays: Any, **named: Any) -> tuple[Any, ...]:
+        if self._unread:
+            named = {name: value for name, value in named.items() if name not in self._unread}
         later = self._names[len(arrays) :]
         if len(arrays) + len(named) != len(self._names) or not all(name in named for name in later):
             raise self._mismatch(len(arrays), named)
@@ -56,6 +60,9 @@ class CompiledGraph:
             if not hasattr(value, "dtype") and isinstance(value, int | float | complex | list | tuple):
                 given[position] = _converted(value, self._body.inputs[position])
         return tuple(run(self._body, given, self._prepared))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._again, ()
 
     def _mismatch(self, count: int, named: dict[str, Any]) -> ArgumentError:
         problems = [f"{count} arrays are too many"] if count > len(self._names) else []

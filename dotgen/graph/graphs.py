@@ -3,14 +3,15 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import partial
 from numbers import Real
 from typing import Any
 
 from dotgen.core.activations import DEFINITIONS
 from dotgen.core.errors import ArgumentError, GraphError, OptionError, brief
 from dotgen.graph import files
-from dotgen.graph.compiled import CompiledGraph
-from dotgen.graph.value import Value, adopt
+from dotgen.graph.compiled import Body, CompiledGraph
+from dotgen.graph.value import Value, adopt, inputs_of_losses
 from dotgen.ir import ops, text
 from dotgen.ir.names import is_automatic, renamed
 from dotgen.ir.node import Node, execution_order, substitute
@@ -44,6 +45,7 @@ class Graph:
         self.inputs: tuple[Value, ...] = tuple(adopt(list(parameters)))
         self.nodes: tuple[Value, ...] = tuple(adopt(list(dict.fromkeys([*self.inputs, *needed]))))
         self._is_optimized = False
+        self._unread = inputs_of_losses(execution_order(outputs))
 
     def optimize(self, fold_exclude: Iterable[str] = (), fold_max_bytes: int = DEFAULT_MAX_BYTES) -> "Graph":
         """Return an equivalent graph, with the same names for its inputs and outputs.
@@ -54,7 +56,7 @@ class Graph:
         """
         outputs = optimize_graph(self.outputs, self._folding(fold_exclude, fold_max_bytes))
         graph = Graph(_with_names(outputs, [node.name for node in self.outputs]), self.inputs)
-        graph._is_optimized = True
+        graph._is_optimized, graph._unread = True, self._unread
         return graph
 
     def compile(self, optimize: bool = True) -> CompiledGraph:
@@ -63,7 +65,7 @@ class Graph:
         A graph that has not been optimised is, unless `optimize` is false.
         """
         graph = self.optimize() if optimize and not self._is_optimized else self
-        return CompiledGraph(graph.inputs, graph.outputs)
+        return CompiledGraph(Body(graph.inputs, graph.outputs), self._unread, partial(graph.compile, False))
 
     def __str__(self) -> str:
         return text.write(self.nodes, self.inputs, self.outputs)
@@ -74,7 +76,7 @@ class Graph:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle would recurse along the nodes, and a graph may be of any depth."""
-        return Graph.parse, (str(self),), {"_is_optimized": self._is_optimized}
+        return Graph.parse, (str(self),), {"_is_optimized": self._is_optimized, "_unread": self._unread}
 
     @staticmethod
     def parse(source: str) -> "Graph":

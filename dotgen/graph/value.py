@@ -1,7 +1,8 @@
 """The nodes that users hold: verified, named, and with an array's operators and methods."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from inspect import signature
 from math import prod
 from typing import Any
 
@@ -97,7 +98,8 @@ def _comparison(op: str) -> Callable[["Value", Any], Any]:
 class Value(Node):
     """A node of a graph. It has an `op`, a `name`, `inputs`, a `shape` and a `dtype`, but no data."""
 
-    __slots__ = ("_truth",)
+    __slots__ = ("_truth", "loss_inputs")
+    loss_inputs: frozenset[str | None]  # of a gradient: the parameters of its loss, which it may not read
     _truth: bool
 
     __add__, __radd__ = _operators("add")
@@ -162,7 +164,12 @@ class Value(Node):
     def __array_function__(self, function: Any, _: Any, arguments: Any, options: Any) -> Any:
         if function.__name__ not in FUNCTIONS or getattr(np, function.__name__) is not function:
             raise ArgumentError(f"numpy.{function.__name__} does not take nodes")
-        return FUNCTIONS[function.__name__](*arguments, **options)
+        own = FUNCTIONS[function.__name__]
+        try:
+            signature(own).bind(*arguments, **options)
+        except TypeError as error:
+            raise ArgumentError(f"numpy.{function.__name__} on nodes: {error}") from None
+        return own(*arguments, **options)
 
     @property
     def ndim(self) -> int:
@@ -206,3 +213,7 @@ class Value(Node):
     def transpose(self, *axes: Any) -> "Value":
         given = axes[0] if len(axes) == 1 else axes or None
         return built("transpose", [self], lambda: arrays.transpose(self, given))
+
+
+def inputs_of_losses(nodes: Iterable[Node]) -> frozenset[str | None]:
+    return frozenset().union(*{getattr(node, "loss_inputs", frozenset()) for node in nodes})

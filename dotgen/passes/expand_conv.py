@@ -2,6 +2,7 @@
 
 from itertools import product
 from math import gcd
+from operator import le, mul
 from typing import NamedTuple
 
 from dotgen.ir import movement, ops
@@ -63,6 +64,8 @@ def expand_input_grad(node: Node) -> Node:
     if 0 in node.shape:
         return movement.zeros(node.shape, node.dtype)
     rank, stride = len(geometry.stride), geometry.stride
+    if max(stride) > 1 and all(map(le, geometry.filter[2:], stride)) and max(geometry.dilation) == 1:
+        return _disjoint_patches(node)
     # Within a phase, the next tap lies `tap_steps` further on and reads `backs` positions further back.
     tap_steps = tuple([s // gcd(s, d) for s, d in zip(stride, geometry.dilation, strict=True)])
     backs = tuple([d // gcd(s, d) for s, d in zip(stride, geometry.dilation, strict=True)])
@@ -89,6 +92,27 @@ def expand_input_grad(node: Node) -> Node:
         )
         pieces.append((piece, Region(geometry.arranged(0, 0, firsts), geometry.arranged(1, 1, stride))))
     return pieces[0][0] if len(pieces) == 1 else movement.assemble(pieces, node.shape, node.dtype)
+
+
+def _disjoint_patches(node: Node) -> Node:
+    """Where windows do not overlap, one product makes them all, and they are laid side by side."""
+    (w, y), (geometry, *arithmetic) = node.inputs, node.attributes
+    rank, counts = len(geometry.stride), geometry.output_spatial
+    y = _windows(y, geometry, (0,) * rank, counts, (1,) * rank, (), ())
+    # From (group, image, *position, channel, *tap), each position goes just before its tap.
+    spatial = [own for axis in range(rank) for own in (2 + axis, 3 + rank + axis)]
+    permutation = (1, *spatial, 0, 2 + rank) if geometry.channels_last else (1, 0, 2 + rank, *spatial)
+    dot = Dot(DotDimensionNumbers(((2,), (1,)), ((1,), (0,))), permutation, *arithmetic)
+    patches = ops.dot_general((y, _grouped(w, 0, geometry.groups)), dot, node.dtype)
+    axes = zip(counts, geometry.stride, geometry.filter[2:], strict=True)
+    pitches = [step if count > 1 else taps for count, step, taps in axes]
+    gaps = {3 + rank + axis: pitch - geometry.filter[2 + axis] for axis, pitch in enumerate(pitches)}
+    patches = movement.pad(patches, tuple([(0, gaps.get(axis, 0)) for axis in permutation]))
+    covered, lows = tuple(map(mul, counts, pitches)), tuple([low for low, _ in geometry.padding])
+    x = reshape(patches, geometry.arranged(node.shape[0], node.shape[geometry.channel_axis], covered))
+    highs = [max(0, low + n - size) for low, n, size in zip(lows, geometry.spatial, covered, strict=True)]
+    x = _pad_spatial(x, geometry, (0,) * rank, tuple(highs))
+    return movement.sliced(x, geometry.arranged(0, 0, lows), node.shape)
 
 
 def _phases(geometry: Geometry, axis: int, tap_step: int) -> list[_Phase]:

@@ -36,10 +36,20 @@ def _as_copy(node: Node, sole: Sole) -> Node | None:
         is_copy = x.op == "sum" and len(x.shape) == len(x.inputs[0].shape)
         if is_copy and sole(x) and (fused := _followed(x, node, position)):
             return fused
+        # A lone product stays elementwise: a sum starts from +0, which would lose the sign of a -0.
+        if x.op == "multiply" and node.op in ("add", "subtract") and sole(x) and x.shape == node.shape:
+            return _followed(_hadamard(x), node, position)
     for position, x in candidates:
         if fused := _followed(ops.summed(x, tuple(range(len(x.shape)))), node, position):
             return fused
     return None
+
+
+def _hadamard(multiply: Node) -> Node:
+    lhs, rhs = (ops.broadcast(x, multiply.shape) for x in multiply.inputs)
+    axes = tuple(range(len(multiply.shape)))
+    dot = ops.Dot(ops.DotDimensionNumbers(((), ()), (axes, axes)), axes, multiply.dtype)
+    return ops.dot_general((lhs, rhs), dot, multiply.dtype)
 
 
 def _fused(node: Node, sole: Sole) -> Node | None:

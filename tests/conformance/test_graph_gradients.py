@@ -1,5 +1,7 @@
 """Gradients against finite differences and torch."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -90,6 +92,15 @@ def test_convolution_twice(seed):
     assert_two_orders(lambda *nodes: dotgen.conv(*nodes, **options), x / 20, w / 20, bias)
 
 
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+@pytest.mark.parametrize(("stride", "padding"), [((2, 3), 0), ((3, 4), [(1, 0), (4, 2)]), ((2, 99), 1)])
+def test_windows_that_do_not_overlap(layout, stride, padding):
+    x, w = (np.random.default_rng(0).normal(size=shape) / 4 for shape in [(2, 4, 7, 4), (6, 2, 2, 3)])
+    assert_two_orders(
+        lambda x, w: dotgen.conv(x, w, stride=stride, padding=padding, groups=2, layout=layout), x, w
+    )
+
+
 def test_the_merged_filter_and_bias_gradient_has_a_gradient():
     rng = np.random.default_rng(0)
     inputs = {"x": rng.normal(size=(2, 4, 6)), "w": rng.normal(size=(2, 2, 3)), "b": rng.normal(size=2)}
@@ -137,6 +148,14 @@ def test_gradients_keep_their_inputs_dtypes_and_may_be_zero_or_of_an_inner_node(
     np.testing.assert_array_equal(dx, np.full(2, 48, "float16"), strict=True)
     np.testing.assert_array_equal(zeros, np.zeros(4), strict=True)
     np.testing.assert_array_equal(inner, np.full(3, 8, "float32"), strict=True)
+
+
+def test_a_graph_of_gradients_takes_the_inputs_of_the_loss_that_it_does_not_read():
+    x, w = graph.parameter("x", (2,)), graph.parameter("w", (2,))
+    compiled = pickle.loads(pickle.dumps(graph.Graph([2 * graph.grad(x @ w, x)]).compile()))
+    assert compiled(x=[0, 0], w=[1, 2])[0].tolist() == compiled(w=[1, 2])[0].tolist() == [2, 4]
+    with pytest.raises(dotgen.DotgenError, match="there is no input 'v'"):
+        compiled(v=[0, 0], w=[1, 2])
 
 
 def test_grad_refuses_what_has_no_gradient():
