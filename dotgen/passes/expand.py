@@ -13,8 +13,8 @@ from dotgen.ir.elementwise import elementwise, scalar
 from dotgen.ir.movement import Region, replaced
 from dotgen.ir.node import Node, rewrite
 from dotgen.ir.ops import Sum
+from dotgen.passes.copies import fuse_into_copies
 from dotgen.passes.expand_conv import expand_conv, expand_filter_grad, expand_input_grad
-from dotgen.passes.fuse import fuse_into_copies
 
 
 def expand_composites(outputs: Sequence[Node]) -> list[Node]:

@@ -7,8 +7,8 @@ from typing import Any
 from dotgen.core import dtypes
 from dotgen.core.activations import Activation
 from dotgen.core.epilogue import Epilogue, can_activate
-from dotgen.ir import movement, ops
-from dotgen.ir.elementwise import ARITY, scalar_of
+from dotgen.ir import movement
+from dotgen.ir.elementwise import scalar_of
 from dotgen.ir.node import Node
 from dotgen.passes.rules import Sole, apply_rule
 
@@ -21,45 +21,14 @@ def fuse_epilogues(outputs: Sequence[Node]) -> list[Node]:
     return apply_rule(outputs, _fused)
 
 
-def fuse_into_copies(outputs: Sequence[Node]) -> list[Node]:
-    """Run what an epilogue can do as a copy with one, which the kernels take, even after no product."""
-    return apply_rule(outputs, _as_copy)
-
-
-def _as_copy(node: Node, sole: Sole) -> Node | None:
-    if node.dtype not in (dtypes.FLOAT32, dtypes.FLOAT64) or (
-        node.op not in ARITY and node.op != "activation"
-    ):
-        return None
-    candidates = [(position, x) for position, x in enumerate(node.inputs[:2]) if x.dtype == node.dtype]
-    for position, x in candidates:
-        is_copy = x.op == "sum" and len(x.shape) == len(x.inputs[0].shape)
-        if is_copy and sole(x) and (fused := _followed(x, node, position)):
-            return fused
-        # A lone product stays elementwise: a sum starts from +0, which would lose the sign of a -0.
-        if x.op == "multiply" and node.op in ("add", "subtract") and sole(x) and x.shape == node.shape:
-            return _followed(_hadamard(x), node, position)
-    for position, x in candidates:
-        if fused := _followed(ops.summed(x, tuple(range(len(x.shape)))), node, position):
-            return fused
-    return None
-
-
-def _hadamard(multiply: Node) -> Node:
-    lhs, rhs = (ops.broadcast(x, multiply.shape) for x in multiply.inputs)
-    axes = tuple(range(len(multiply.shape)))
-    dot = ops.Dot(ops.DotDimensionNumbers(((), ()), (axes, axes)), axes, multiply.dtype)
-    return ops.dot_general((lhs, rhs), dot, multiply.dtype)
-
-
 def _fused(node: Node, sole: Sole) -> Node | None:
     for position, product in enumerate(node.inputs[:2]):
-        if product.op in _OPERANDS and sole(product) and (fused := _followed(product, node, position)):
+        if product.op in _OPERANDS and sole(product) and (fused := followed(product, node, position)):
             return fused
     return None
 
 
-def _followed(product: Node, node: Node, position: int) -> Node | None:
+def followed(product: Node, node: Node, position: int) -> Node | None:
     """Return `node` as a product, if it can be one. It reads `product` as its input `position`."""
     epilogue: Epilogue = product.attributes.epilogue
     accumulator, has_addend = product.attributes.accumulator, len(product.inputs) > _OPERANDS[product.op]

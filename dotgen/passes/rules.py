@@ -1,7 +1,7 @@
 """The walk that the optimising passes share."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import TypeAlias
 
 from dotgen.ir.names import renamed
@@ -13,7 +13,7 @@ Sole: TypeAlias = Callable[[Node], bool]
 Rule: TypeAlias = Callable[[Node, Sole], Node | None]
 
 
-def apply_rule(outputs: Sequence[Node], rule: Rule) -> list[Node]:
+def apply_rule(outputs: Sequence[Node], rule: Rule, skipped: Container[Node] = ()) -> list[Node]:
     """Visit each node once, inputs first. A new node takes over the name of the one that it replaces."""
     nodes = execution_order(outputs)
     before = Counter([source for node in nodes for source in node.inputs])
@@ -26,7 +26,7 @@ def apply_rule(outputs: Sequence[Node], rule: Rule) -> list[Node]:
 
     for node in nodes:
         current = node.with_inputs(tuple([new[source] for source in node.inputs]))
-        result = rule(current, sole)
+        result = None if node in skipped else rule(current, sole)
         if result is None:
             result = current
         if result.name is None and node.name is not None and result not in after:
