@@ -46,6 +46,8 @@ EMULATOR_SIZES = [(250, 300, 300), (400, 3e4, 1e4), (320, 1e6, 4e4), (30, 1e7, 2
 
 # Floats have the most paths of their own.
 _DTYPES = (*DTYPES, *FLOATS, *FLOATS[2:], *FLOATS[2:], *COMPLEXES)
+# The emulator compiles a kernel for each mix of types, so each type meets only one other.
+_EMULATOR_DTYPES = [(x, x, x, _DTYPES[(n + 5) % len(_DTYPES)]) for n, x in enumerate(_DTYPES[:-1])]
 _MOST_FAILURES = 5
 _environment_lock = Lock()
 
@@ -54,7 +56,8 @@ def make_case(target, seed, number):
     sizes = CPU_SIZES if target == "cpu" else EMULATOR_SIZES
     ticket, tightness = np.random.default_rng([seed, number, 0, 1]).integers(1000, size=2)
     _, work, elements = sizes[np.searchsorted(np.cumsum([size[0] for size in sizes]), ticket, "right")]
-    case = random_case(seed, number, int(work), int(elements), _DTYPES)
+    dtypes = _DTYPES if target == "cpu" else _EMULATOR_DTYPES[number % len(_EMULATOR_DTYPES)]
+    case = random_case(seed, number, int(work), int(elements), dtypes)
     if len(case.operands) > 2 and tightness < 300:  # often so little that the call is sliced, or refused
         case.options["max_bytes"] = 4096 + max(x.nbytes for x in case.operands) * int(tightness) // 75
     return case
@@ -140,7 +143,9 @@ def _run_child(target, seed, numbers, seconds):
 
 def soak(target, seed, numbers, seconds=inf, jobs=1):
     """Run a range of cases for at most `seconds` of processor time, and return the tally."""
-    shares = [share for n in range(len(SETTINGS)) if (share := numbers[n :: len(SETTINGS)])]
+    shares = [
+        share for n in range(len(SETTINGS)) if (share := [x for x in numbers if x % len(SETTINGS) == n])
+    ]
     with ThreadPoolExecutor(jobs) as pool:
         return sum(
             pool.map(lambda share: _run_child(target, seed, share, seconds / len(shares)), shares), Counter()
@@ -157,7 +162,7 @@ def main():
     parser.add_argument("--jobs", type=int, default=min(len(SETTINGS), os.cpu_count() or 1))
     arguments = parser.parse_args()
     failed = False
-    for target, count, per_round in [("cpu", 200_000, 14_000), ("emulator", 5000, 350)]:
+    for target, count, per_round in [("cpu", 200_000, 21_000), ("emulator", 5000, 700)]:
         if arguments.target not in (None, target):
             continue
         alone, tally = arguments.case, Counter(failures=0)
