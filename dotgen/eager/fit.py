@@ -1,6 +1,6 @@
 """Choose the order of a call, and compile it to stay within its memory limit."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from math import inf, prod
 from typing import NamedTuple
 
@@ -19,15 +19,16 @@ from dotgen.passes.order import Origin, expand, network_of
 from dotgen.planner.budget import Budget
 from dotgen.planner.cost import prices_for
 from dotgen.planner.footprint import Workspace
-from dotgen.planner.network import Order
+from dotgen.planner.network import Cut, Order
 from dotgen.planner.request import Planned
 from dotgen.planner.search import find_order
-from dotgen.planner.slicing import Room, cut_to_fit
+from dotgen.planner.slicing import Room, cut_to_fit, loosened
 
 # An intermediate with more elements than this is not worth compiling to find that it does not fit.
 MAX_ELEMENTS = 2**37
 MAX_ROOM = 2**56  # keeps offsets within 64 bits, whatever limit is asked for
 ATTEMPTS = 16
+FEW_STEPS = 40  # that compile in a few milliseconds
 ONE_PAIR = Order(((0, 1),))
 
 
@@ -109,13 +110,13 @@ def _cut(
     converted = {n for n, x in enumerate(graph.einsum.inputs[: len(network.terms)]) if is_converted(x)}
     model = Room(int(room) // itemsize, Workspace(), converted)
     # The planner knows no route, so each attempt that is too large teaches it what routes borrow.
-    for _ in range(ATTEMPTS):
+    for attempt in range(ATTEMPTS):
         found = cut_to_fit(network, prices, order, model, budget, most_cost) if model.elements else None
         if found is None:
             break
         fitted = _compile(graph, found, backend, room)
         if fitted is not None and fitted.working_bytes <= room:
-            return fitted
+            return _widened(graph, fitted, backend) if attempt and len(found.pairs) <= FEW_STEPS else fitted
         share, most = model.workspace
         if fitted is not None and room >= SMALL_ROOM:
             route = greediest_route(fitted.program)
@@ -124,6 +125,21 @@ def _cut(
         model = Room(int(0.9 * model.elements), Workspace(share, most), converted)
         order, budget = found, None
     raise too_large(graph, room)
+
+
+def _widened(graph: CallGraph, fitted: Fitted, backend: Backend) -> Fitted:
+    """Win back, by compiling wider cuts, what the guesses at the routes' workspace gave away."""
+    best = fitted
+
+    def fits(cuts: Mapping[int, Cut]) -> bool:
+        nonlocal best
+        wider = _compile(graph, Order(fitted.order.pairs, tuple(sorted(cuts.values()))), backend, fitted.room)
+        if wider is not None and wider.working_bytes <= fitted.room:
+            best = wider
+        return best is wider
+
+    loosened(network_of(graph.einsum), {cut.label: cut for cut in fitted.order.cuts}, fits)
+    return best
 
 
 def _compile(

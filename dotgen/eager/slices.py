@@ -25,8 +25,8 @@ from dotgen.planner.network import Cut, Order
 
 Extents: TypeAlias = tuple[int, ...]  # of the chunks in hand, one for each cut
 
-# A task should outlast the millisecond that Dask takes to place it,
-GROUP_SECONDS = 0.02
+# A task should far outlast the 10 ms that Dask takes to place it and fetch its result,
+GROUP_SECONDS = 0.25
 # but leave enough tasks to keep a cluster busy.
 FEWEST_GROUPS = 64
 # Adding this many terms one by one keeps float32 well within 1e-5. More go into a wider total.

@@ -34,6 +34,11 @@ class Budget:
         earned = min(self.calls * min(run_seconds, 1e9), SETTLING_SECONDS * terms**2)
         return min(self._most, SECONDS_PER_TERM * terms + earned) - self.spent
 
+    @property
+    def seed(self) -> int:
+        """A number that is new after any work."""
+        return round(self.spent * 1e9)
+
     def share(self, fraction: float) -> "Budget":
         """Return a new budget, which starts now, for a fraction of this one's time."""
         seconds = None if self._seconds is None else fraction * self._seconds

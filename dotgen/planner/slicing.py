@@ -1,7 +1,8 @@
 """Cut labels until an order fits in memory, and improve the order around the cuts."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from math import inf, log2
 from typing import NamedTuple
 
@@ -39,11 +40,15 @@ def cut_to_fit(
     best = None
     for pairs, start in starts:
         if fitted := _fitted(network, prices, start, room, most_cost):
-            cuts = _loosened(network, fitted.nodes, dict(fitted.cuts), room)
-            cost = Footprint(network, fitted.nodes, cuts).costs(prices).total
+            cuts = loosened(network, fitted.cuts, partial(_fits, network, fitted.nodes, room))
+            cost = Footprint(network, fitted.nodes, {cut.label: cut for cut in cuts}).costs(prices).total
             if best is None or cost <= most_cost:
-                best, most_cost = Order(pairs, tuple(sorted(cuts.values()))), min(cost, most_cost)
+                best, most_cost = Order(pairs, cuts), min(cost, most_cost)
     return best
+
+
+def _fits(network: Network, nodes: list[Node], room: Room, cuts: Mapping[int, Cut]) -> bool:
+    return Footprint(network, nodes, cuts).peak(room.workspace) <= room.elements
 
 
 def _is_hopeless(footprint: Footprint, room: Room) -> bool:
@@ -117,18 +122,19 @@ def _cut(network: Network, cuts: Mapping[int, Cut], label: int, most: int) -> Cu
     return Cut(label, size, -(-size // chunks))
 
 
-def _loosened(network: Network, nodes: list[Node], cuts: dict[int, Cut], room: Room) -> dict[int, Cut]:
-    """Widen or drop the cuts that later ones made needless."""
-    for label in list(cuts):
-        for growth in (2, 1.4):
-            while label in cuts:
-                cut = cuts[label]
+def loosened(
+    network: Network, cuts: Mapping[int, Cut], fits: Callable[[Mapping[int, Cut]], bool]
+) -> tuple[Cut, ...]:
+    """Widen or drop the cuts that are finer than they need be, as long as the result `fits`."""
+    for growth in (2, 1.4):
+        for label in list(cuts):
+            while cut := cuts.get(label):
                 wider = {**cuts, label: _cut(network, cuts, label, min(cut.size, int(growth * cut.chunk)))}
                 if wider[label].chunk <= cut.chunk:
                     break
                 if wider[label].chunks == 1:
                     del wider[label]
-                if Footprint(network, nodes, wider).peak(room.workspace) > room.elements:
+                if not fits(wider):
                     break
                 cuts = wider
-    return cuts
+    return tuple(sorted(cuts.values()))
