@@ -56,6 +56,11 @@ Plan::Plan(const Contraction& contraction, Blocking chosen)
       end[array] += std::max<Index>(0, loop.stride[array]) * (loop.extent - 1);
     end[array] *= size_of(blocking.dtype[array]);
   }
+  const Index lines = most([](const Block& b) -> Index {
+    return b.operands[kA]->lines.size() + b.operands[kB]->lines.size() + b.result->lines.size();
+  });
+  fetches = lines > 0;
+  lines_buffer = reserve(lines * sizeof(char*));
   const bool has_sums = !blocking.in_place[kOut] && blocking.form != Form::kCopy;
   sums_buffer = reserve(has_sums ? schedule.levels * schedule.chunk_bytes() : 0);
   narrow_buffer = reserve(narrow ? schedule.slot_bytes : 0);
@@ -75,16 +80,21 @@ void Worker::run_block() {
 
 void Worker::run_unit(Index index) {
   const Unit unit = locate(index);
-  if (plan_.blocking.form == Form::kCopy) return check_interrupt(), copy(unit.outer);
+  if (plan_.blocking.form == Form::kCopy) {
+    check_interrupt();
+    if (plan_.fetches) look_ahead(unit, 0, 0, unit.outer);
+    return copy(unit.outer);
+  }
   char* const slots = plan_.blocking.in_place[kOut] ? nullptr : scratch_ + plan_.sums_buffer;
-  sum(unit, {0, plan_.schedule.sum_blocks}, slots, 1);
+  sum(unit, part_, slots, 1);
   if (slots) finish(unit, slots);
 }
 
 void Worker::run_part(Index unit, Index part, char* parts) {
   const Schedule& schedule = plan_.schedule;
   char* const slots = parts + (unit * schedule.parts + part) * schedule.chunk_bytes();
-  sum(locate(unit), piece_of(schedule.sum_blocks, schedule.parts, part), slots, 1);
+  part_ = piece_of(schedule.sum_blocks, schedule.parts, part);
+  sum(locate(unit), part_, slots, 1);
 }
 
 void Worker::join_parts(Index index, char* parts) {
@@ -99,7 +109,7 @@ void Worker::join_parts(Index index, char* parts) {
 Worker::Unit Worker::locate(Index unit) const {
   const Schedule& schedule = plan_.schedule;
   const Index outer = schedule.chunks == 1 ? unit : unit / schedule.chunks;
-  return {plan_.outer[outer],
+  return {unit, plan_.outer[outer],
           piece_of(schedule.row_blocks, schedule.chunks, unit - outer * schedule.chunks)};
 }
 
@@ -125,6 +135,7 @@ void Worker::sum(const Unit& unit, Range blocks, char* slots, Index level) {
       const Place place = start + plan_.rows[row];
       char* const sums = slots ? slots + (row - unit.rows.begin) * schedule.slot_bytes
                                : arrays_.out + place.offset[kOut];
+      if (plan_.fetches) look_ahead(unit, block, row, place);
       multiply(place, sums, block != blocks.begin);
     }
   }
@@ -145,6 +156,34 @@ void Worker::finish(const Unit& unit, char* slots) {
   }
 }
 
+// Lists the lines of the block that follows `place`, as far as they differ from its own.
+void Worker::look_ahead(const Unit& unit, Index block, Index row, const Place& place) {
+  Place outer = unit.outer;
+  if (++row == unit.rows.end) {
+    row = unit.rows.begin;
+    if (++block == part_.end) {
+      const Unit following =
+          locate(unit.index + 1 < plan_.schedule.units() ? unit.index + 1 : unit.index);
+      outer = following.outer, row = following.rows.begin, block = part_.begin;
+    }
+  }
+  const Place next = outer + plan_.sums[block] + plan_.rows[row];
+  const Block& tables = plan_.blocks[next.shape];
+  const char** const lines = reinterpret_cast<const char**>(scratch_ + plan_.lines_buffer);
+  Index count = 0;
+  const auto list = [&](Array array, const char* data, const std::vector<Index>& offsets) {
+    if (next.offset[array] == place.offset[array]) return;
+    for (Index offset : offsets) lines[count++] = data + next.offset[array] + offset;
+  };
+  list(kB, arrays_.operands[kB], tables.operands[kB]->lines);
+  list(kA, arrays_.operands[kA], tables.operands[kA]->lines);
+  if (plan_.blocking.in_place[kOut] || plan_.schedule.sum_blocks == 1)
+    list(kOut, arrays_.out, tables.result->lines);
+  // This block will take about as long as the last one that had lines to fetch.
+  if (ahead_.cycles) block_cycles_ = ahead_.cycles;
+  ahead_ = {lines, count, 0, 0, block_cycles_ ? (count << 16) / block_cycles_ + 1 : 0};
+}
+
 void Worker::multiply(const Place& place, char* sums, bool accumulate) {
   const Block& block = plan_.blocks[place.shape];
   const Product* product = &block.product;
@@ -162,7 +201,7 @@ void Worker::multiply(const Place& place, char* sums, bool accumulate) {
   }
   const bool is_gradual = held_[kA].has_tiny_numbers || held_[kB].has_tiny_numbers;
   for (const Call& call : block.calls) {
-    const Pointers at{data[kA], data[kB], sums, accumulate || call.patch.runs.begin > 0};
+    const Pointers at{data[kA], data[kB], sums, accumulate || call.patch.runs.begin > 0, &ahead_};
     (is_gradual ? call.gradual_kernel : call.kernel)(*product, call.patch, at);
   }
 }
@@ -178,7 +217,7 @@ const char* Worker::pack(Array array, const Operand& operand, const char* source
     std::memset(scratch_ + buffers.staging, 0, buffers.condensed - buffers.staging);
     held.is_cleared = true;
   }
-  operand.transfer.gather(source, scratch_ + buffers.staging, loaded);
+  operand.transfer.gather(source, scratch_ + buffers.staging, loaded, ahead_);
   if (operand.condense)
     held.has_tiny_numbers = operand.condense(loaded, packed, operand.groups, operand.width);
   held.source = source, held.operand = &operand;
@@ -190,7 +229,7 @@ void Worker::copy(const Place& place) {
   const Plan::Buffers& buffers = plan_.operand_buffers[kB];
   char* const loaded = scratch_ + buffers.loaded;
   block.operands[kB]->transfer.gather(arrays_.operands[kB] + place.offset[kB],
-                                      scratch_ + buffers.staging, loaded);
+                                      scratch_ + buffers.staging, loaded, ahead_);
   if (plan_.conjugate) plan_.conjugate(loaded, loaded, block.result->elements);
   write(place, loaded);
 }
@@ -206,11 +245,11 @@ void Worker::write(const Place& place, char* sums) {
     char* addend = nullptr;
     if (plan_.blocking.dtype[kAddend] != DType::kNone) {
       addend = scratch_ + plan_.addend_buffer;
-      result.addend.gather(arrays_.addend + place.offset[kAddend], staging, addend);
+      result.addend.gather(arrays_.addend + place.offset[kAddend], staging, addend, ahead_);
     }
     plan_.finish(plan_.epilogue, sums, addend, result.elements);
   }
-  result.out.scatter(sums, staging, arrays_.out + place.offset[kOut]);
+  result.out.scatter(sums, staging, arrays_.out + place.offset[kOut], ahead_);
 }
 
 }  // namespace dotgen

@@ -16,6 +16,7 @@ struct Plan {
   Nest outer, rows, sums;
   Index end[2];  // from each operand's first element to the byte past its highest
 
+  bool fetches;            // any array ahead
   const char* constant_a;  // for a step with no rhs
   Epilogue epilogue;
   Convert conjugate = nullptr, narrow = nullptr;
@@ -25,7 +26,7 @@ struct Plan {
   struct Buffers {
     Index staging, loaded, condensed, end;
   } operand_buffers[2];
-  Index sums_buffer, narrow_buffer, addend_buffer, staging_buffer, scratch_bytes;
+  Index lines_buffer, sums_buffer, narrow_buffer, addend_buffer, staging_buffer, scratch_bytes;
 };
 
 struct Arrays {
@@ -48,6 +49,7 @@ class Worker {
 
  private:
   struct Unit {
+    Index index;
     Place outer;
     Range rows;
   };
@@ -63,6 +65,7 @@ class Worker {
   void add(const Unit& unit, char* slots, const char* more) const;
   void finish(const Unit& unit, char* slots);
 
+  void look_ahead(const Unit& unit, Index block, Index row, const Place& place);
   void multiply(const Place& place, char* sums, bool accumulate);
   const char* pack(Array array, const Operand& operand, const char* source);
   void copy(const Place& place);
@@ -72,6 +75,9 @@ class Worker {
   const Arrays& arrays_;
   char* const scratch_;
   Held held_[2];
+  Lookahead ahead_{};
+  Index block_cycles_ = 0;
+  Range part_{0, plan_.schedule.sum_blocks};  // the blocks of the sum that a unit takes
 };
 
 }  // namespace dotgen

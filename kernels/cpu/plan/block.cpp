@@ -29,6 +29,7 @@ class BlockBuilder {
   const Operand* operand(Array array) {
     Operand& operand = owner_.operands_.emplace_back();
     const Group free = array == kA ? kRows : kCols;
+    operand.lines = lines(array);
     operand.is_in_place = b_.in_place[array];
     if (operand.is_in_place) {
       const Index size = size_of(b_.dtype[array]), vector_bytes = machine().products->vector_bytes;
@@ -50,6 +51,7 @@ class BlockBuilder {
   const Result* result(DType accumulator) {
     Result& result = owner_.results_.emplace_back();
     result.elements = count_[kBatch] * count_[kRows] * count_[kCols];
+    result.lines = lines(kOut);
     Strides strides = strides_of(kOut);
     if (!b_.in_place[kOut]) {
       Index next = 1;
@@ -139,6 +141,11 @@ class BlockBuilder {
       }
     }
     return legs;
+  }
+
+  std::vector<Index> lines(Array array) const {
+    if (!b_.is_fetched[array]) return {};
+    return cache_lines(legs(array, strides_of(array)), size_of(b_.dtype[array]));
   }
 
   // The byte offsets of a group's elements, or of the runs of the sum. The lanes need none.

@@ -16,6 +16,7 @@ struct Operand {
   Index reach = 0;
   View in_place{}, packed{};
   Transfer transfer;
+  std::vector<Index> lines;  // to fetch ahead
   Index buffer_bytes = 0;
   bool has_padding = false;
 
@@ -29,6 +30,7 @@ struct Result {
   const Index *batch, *rows, *cols;  // into the result itself, or into a buffer of sums
   Index elements;
   Transfer out, addend;
+  std::vector<Index> lines;  // to fetch ahead
 };
 
 struct Call {

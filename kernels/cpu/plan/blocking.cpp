@@ -319,6 +319,15 @@ class Blocker {
 void choose_blocks(Blocking& blocking) {
   Blocker(blocking).choose();
   if (blocking.dtype[kA] == DType::kNone) blocking.in_place[kA] = true;
+  const Index l2_bytes = machine().l2_bytes;
+  for (Array array : {kA, kB, kOut}) {
+    // A tile with a long sum has time to fetch its own part of the result.
+    const bool fetches_itself = array == kOut && blocking.form == Form::kTile &&
+                                blocking.in_place[kOut] && blocking.count(kSum) >= TUNE(self, 64);
+    blocking.is_fetched[array] =
+        (TUNE(pf, 7) >> array & 1) && blocking.bytes(array) > TUNE(pfmin, 2) * l2_bytes &&
+        !fetches_itself && 64 * blocking.block_lines(array) <= l2_bytes / 4;
+  }
   blocking.cycles = estimate_cycles(blocking);
 }
 

@@ -38,11 +38,12 @@ struct Blocking {
   bool is_plain;  // there is no epilogue
   Numbers numbers;
   DType dtype[kArrays];
-  std::vector<Loop> loops;  // group by group, fastest first
-  Index total[kGroups];     // elements in each group
-  bool in_place[kAddend];   // kernels use the array itself, and not a packed copy
-  int tile_cols;            // as in `FindKernel`
-  double cycles;            // an estimate, for one thread
+  std::vector<Loop> loops;   // group by group, fastest first
+  Index total[kGroups];      // elements in each group
+  bool in_place[kAddend];    // kernels use the array itself, and not a packed copy
+  bool is_fetched[kAddend];  // each block's cache lines are asked for while the one before it runs
+  int tile_cols;             // as in `FindKernel`
+  double cycles;             // an estimate, for one thread
 
   // The group that lies along the lanes.
   Group across() const { return form == Form::kLanes ? kBatch : form == Form::kDot ? kSum : kCols; }
@@ -57,6 +58,8 @@ struct Blocking {
   Index block_run(Array array, Group group) const;
   // Elements in a row in one block of the array, through loops of any group.
   Index block_run(Array array) const;
+  // Roughly the cache lines that a block of the array touches.
+  Index block_lines(Array array) const;
   // The most rows that a tile of `cols` can have.
   int tile_rows(int cols) const;
 };

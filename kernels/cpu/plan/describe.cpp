@@ -159,6 +159,13 @@ Index Blocking::block_run(Array array) const {
   }
 }
 
+Index Blocking::block_lines(Array array) const {
+  Index elements = 1;
+  for (const Loop& loop : loops) elements *= loop.stride[array] ? loop.block : 1;
+  const Index run = block_run(array);
+  return ceil_div(elements, run) * ceil_div(run * size_of(dtype[array]), 64);
+}
+
 int Blocking::tile_rows(int cols) const {
   int rows = kMaxTileRows;
   while (rows > 0 && !numbers.find(form, numbers.arithmetic, rows, cols)) --rows;

@@ -103,6 +103,7 @@ Index thread_scratch_bytes(const Blocking& b, const Schedule& s) {
     const Index staged = b.converts(operand) ? size_of(b.dtype[operand]) : 0;
     bytes += elements * (staged + size_of(numbers.loaded) * (numbers.terms > 1 ? 2 : 1));
   }
+  for (Array array : {kA, kB, kOut}) bytes += b.is_fetched[array] ? 16 * b.block_lines(array) : 0;
   if (b.in_place[kOut]) return bytes;
   const Index results = s.slot_bytes / size_of(numbers.sums);
   const Index staged = std::max(size_of(b.dtype[kOut]), size_of(b.dtype[kAddend]));

@@ -7,6 +7,28 @@
 
 namespace dotgen {
 
+std::vector<Index> cache_lines(std::vector<Leg> legs, Index size) {
+  constexpr Index kLine = 64;
+  std::sort(legs.begin(), legs.end(),
+            [](const Leg& x, const Leg& y) { return std::abs(x.array) < std::abs(y.array); });
+  auto leg = legs.begin();
+  Index first = 0, span = size;  // of the legs that leave no line out
+  for (; leg != legs.end() && std::abs(leg->array) * size < span + kLine; ++leg) {
+    const Index reach = (leg->extent - 1) * leg->array * size;
+    first += std::min<Index>(0, reach), span += std::abs(reach);
+  }
+  std::vector<Index> lines;
+  for (Index at = 0; at < span - size; at += kLine) lines.push_back(first + at);
+  lines.push_back(first + span - size);
+  for (; leg != legs.end(); ++leg) {
+    const std::size_t count = lines.size();
+    lines.resize(count * leg->extent);
+    for (std::size_t i = count; i < lines.size(); ++i)
+      lines[i] = lines[i - count] + leg->array * size;
+  }
+  return lines;
+}
+
 // A leg in bytes, and in the direction of the copy.
 struct Transfer::Axis {
   Index extent, source, target;

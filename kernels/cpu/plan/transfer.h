@@ -20,6 +20,9 @@ struct Panels {
   Index offset(Index index) const { return index / width * stride + index % width; }
 };
 
+// An offset in bytes into each cache line that a block of the array touches, however it is aligned.
+std::vector<Index> cache_lines(std::vector<Leg> legs, Index size);
+
 class Transfer {
  public:
   enum Direction { kGather, kScatter };
@@ -34,16 +37,16 @@ class Transfer {
   // The size of `staging`, which holds the block in the array's dtype and the buffer's layout.
   Index staging_bytes() const { return staging_bytes_; }
 
-  void gather(const char* array, char* staging, char* buffer) const {
-    if (!convert_) return kernel_(copy_, array, buffer);
-    if (kernel_) kernel_(copy_, array, staging);
+  void gather(const char* array, char* staging, char* buffer, Lookahead& ahead) const {
+    if (!convert_) return kernel_(copy_, array, buffer, ahead);
+    if (kernel_) kernel_(copy_, array, staging, ahead);
     convert_(kernel_ ? staging : array, buffer, elements_);
   }
 
-  void scatter(const char* buffer, char* staging, char* array) const {
-    if (!convert_) return kernel_(copy_, buffer, array);
+  void scatter(const char* buffer, char* staging, char* array, Lookahead& ahead) const {
+    if (!convert_) return kernel_(copy_, buffer, array, ahead);
     convert_(buffer, kernel_ ? staging : array, elements_);
-    if (kernel_) kernel_(copy_, staging, array);
+    if (kernel_) kernel_(copy_, staging, array, ahead);
   }
 
  private:

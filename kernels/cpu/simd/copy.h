@@ -32,27 +32,30 @@ DOTGEN_INLINE void move_pieces(char* const (&to)[N], const char* const (&from)[N
 
 template <int Bytes, int N>
 DOTGEN_INLINE void copy_rows(const Copy& copy, const Offsets* cross, const char* source,
-                             char* target) {
+                             char* target, Lookahead& ahead) {
   const char* from[N];
   char* to[N];
   DOTGEN_UNROLL for (int n = 0; n < N; ++n) {
     from[n] = source + cross[n].source, to[n] = target + cross[n].target;
   }
+  if constexpr (Bytes > 0) advance(ahead, N * copy.inner.size);
   for (Index i = 0; i < copy.inner.size; ++i) {
     const Index bytes = Bytes == 0 && copy.lengths ? copy.lengths[i] : copy.piece_bytes;
+    if constexpr (Bytes == 0) advance(ahead, N * (bytes / 32 + 2));
     move_pieces<Bytes>(to, from, copy.inner.at[i], bytes);
   }
 }
 
 template <int Bytes>
-void copy_runs(const Copy& shared, const char* source, char* target) {
+void copy_runs(const Copy& shared, const char* source, char* target, Lookahead& ahead) {
   const Copy copy = shared;  // stores cannot alias this one
   for (Index o = 0; o < copy.outer.size; ++o) {
     const char* const from = source + copy.outer.at[o].source;
     char* const to = target + copy.outer.at[o].target;
     Index i = 0;
-    for (; i + 4 <= copy.cross.size; i += 4) copy_rows<Bytes, 4>(copy, copy.cross.at + i, from, to);
-    for (; i < copy.cross.size; ++i) copy_rows<Bytes, 1>(copy, copy.cross.at + i, from, to);
+    for (; i + 4 <= copy.cross.size; i += 4)
+      copy_rows<Bytes, 4>(copy, copy.cross.at + i, from, to, ahead);
+    for (; i < copy.cross.size; ++i) copy_rows<Bytes, 1>(copy, copy.cross.at + i, from, to, ahead);
   }
 }
 
@@ -125,7 +128,7 @@ DOTGEN_INLINE void transpose_rows(const Offsets* inner, OffsetTable cross, const
 
 // Needs 16 bytes of cross entries. A last group of rows or columns overlaps the one before it.
 template <int Size>
-void transpose(const Copy& shared, const char* source, char* target) {
+void transpose(const Copy& shared, const char* source, char* target, Lookahead& ahead) {
   constexpr int kWide = kVectorBytes > 16 ? 32 : 16;
   const Copy copy = shared;  // stores cannot alias this one
   const Offsets* const inner = copy.inner.at;
@@ -141,6 +144,7 @@ void transpose(const Copy& shared, const char* source, char* target) {
     for (Index i = 0; i < size;) {
       constexpr Index kNarrow = 16 / Size;
       const Index first = i + kNarrow <= size ? i : size - kNarrow;
+      advance(ahead, 4 + 2 * copy.cross.size);
       if (is_whole(i, kWide / Size)) {
         transpose_rows<Size, kWide>(inner + i, copy.cross, from, to);
         i += kWide / Size;
@@ -158,34 +162,45 @@ void transpose(const Copy& shared, const char* source, char* target) {
   }
 }
 
+template <class T>
+constexpr Index kStretch = 256 / sizeof(T);
+
 // Pixels and points: N interleaved channels to N planes. The compiler vectorises these loops.
 template <class T, int N>
-void split_channels(const Copy& copy, const char* source, char* target) {
+void split_channels(const Copy& copy, const char* source, char* target, Lookahead& ahead) {
   for (Index o = 0; o < copy.outer.size; ++o) {
     const char* const from = source + copy.outer.at[o].source;
     char* planes[N];
     for (int n = 0; n < N; ++n)
       planes[n] = target + copy.outer.at[o].target + copy.cross.at[n].target;
-    const Index count = copy.inner.size;
-    _Pragma("GCC ivdep") for (Index i = 0; i < count; ++i) {
-      for (int n = 0; n < N; ++n) {
-        store(planes[n] + i * sizeof(T), load<T>(from + (i * N + n) * sizeof(T)));
+    for (Index start = 0; start < copy.inner.size; start += kStretch<T>) {
+      const Index end =
+          start + kStretch<T> < copy.inner.size ? start + kStretch<T> : copy.inner.size;
+      advance(ahead, 16 * N);
+      DOTGEN_INDEPENDENT for (Index i = start; i < end; ++i) {
+        for (int n = 0; n < N; ++n) {
+          store(planes[n] + i * sizeof(T), load<T>(from + (i * N + n) * sizeof(T)));
+        }
       }
     }
   }
 }
 
 template <class T, int N>
-void join_channels(const Copy& copy, const char* source, char* target) {
+void join_channels(const Copy& copy, const char* source, char* target, Lookahead& ahead) {
   for (Index o = 0; o < copy.outer.size; ++o) {
     char* const to = target + copy.outer.at[o].target;
     const char* planes[N];
     for (int n = 0; n < N; ++n)
       planes[n] = source + copy.outer.at[o].source + copy.inner.at[n].source;
-    const Index count = copy.cross.size;
-    _Pragma("GCC ivdep") for (Index i = 0; i < count; ++i) {
-      for (int n = 0; n < N; ++n) {
-        store(to + (i * N + n) * sizeof(T), load<T>(planes[n] + i * sizeof(T)));
+    for (Index start = 0; start < copy.cross.size; start += kStretch<T>) {
+      const Index end =
+          start + kStretch<T> < copy.cross.size ? start + kStretch<T> : copy.cross.size;
+      advance(ahead, 16 * N);
+      DOTGEN_INDEPENDENT for (Index i = start; i < end; ++i) {
+        for (int n = 0; n < N; ++n) {
+          store(to + (i * N + n) * sizeof(T), load<T>(planes[n] + i * sizeof(T)));
+        }
       }
     }
   }

@@ -65,10 +65,20 @@ struct Patch {
   Index first_panel;
 };
 
+// The cache lines of the next block. Kernels ask for them at an even pace while they work on this
+// one, so that memory and arithmetic are busy at once, however scattered the lines are.
+struct Lookahead {
+  const char* const* lines;
+  Index count, done;
+  Index cycles;  // of work so far in this block, roughly
+  Index pace;    // lines for each 2^16 cycles
+};
+
 struct Pointers {
   const char *a, *b;
   char* c;
   bool accumulate;  // add to c
+  Lookahead* ahead;
 };
 
 using Kernel = void (*)(const Product&, const Patch&, const Pointers&);
@@ -99,7 +109,7 @@ struct Copy {
   const Index* lengths;  // for each inner entry, where the pieces differ in size
 };
 
-using CopyKernel = void (*)(const Copy&, const char* source, char* target);
+using CopyKernel = void (*)(const Copy&, const char* source, char* target, Lookahead&);
 using Convert = void (*)(const char* source, char* target, Index count);
 // Turns `groups` x terms x `width` narrow elements into `groups` x `width` lanes. Returns whether
 // the block needs the arithmetic that keeps subnormals.

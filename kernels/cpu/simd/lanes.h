@@ -84,6 +84,9 @@ void lanes(const Product& shared, const Patch& patch, const Pointers& at) {
   const A arithmetic(product);
   const Range runs = patch.runs;
   const Index end = patch.batch.end * A::kSize;
+  Lookahead& ahead = *at.ahead;
+  const Index vector_cycles =
+      cycles_for((R * C + 2) * (product.run_length * (runs.end - runs.begin) + 2));
   const bool accumulate = at.accumulate;
   for (Index row = patch.rows.begin; row < patch.rows.end; row += R) {
     for (Index col = patch.cols.begin; col < patch.cols.end; col += C) {
@@ -95,10 +98,12 @@ void lanes(const Product& shared, const Patch& patch, const Pointers& at) {
       Index lane = patch.batch.begin * A::kSize;
       if constexpr (R * C == 1) {
         for (; lane + 4 * kVectorBytes <= end; lane += 4 * kVectorBytes) {
+          advance(ahead, 4 * vector_cycles);
           lanes_at<A, R, C, 4>(arithmetic, product, runs, grid, c, accumulate, lane, kVectorBytes);
         }
       }
       for (; lane < end; lane += kVectorBytes) {
+        advance(ahead, vector_cycles);
         lanes_at<A, R, C, 1>(arithmetic, product, runs, grid, c, accumulate, lane, end - lane);
       }
     }
@@ -133,6 +138,7 @@ void dot(const Product& shared, const Patch& patch, const Pointers& at) {
   const A arithmetic(product);
   const View &a = product.a, &b = product.b;
   const Range runs = patch.runs;
+  Lookahead& ahead = *at.ahead;
   const Index vectors = product.run_length * A::kSize / kVectorBytes;
   const Index last_bytes = product.run_length * A::kSize % kVectorBytes;
   const bool accumulate = at.accumulate;
@@ -146,6 +152,7 @@ void dot(const Product& shared, const Patch& patch, const Pointers& at) {
         for (Index run = runs.begin; run < runs.end; ++run) {
           Index a_at = a.batch[batch] + a.runs[run], b_at = b.batch[batch] + b.runs[run];
           Index left = vectors;
+          advance(ahead, cycles_for((R * C + 2) * (vectors + 1)));
           for (; U > 1 && left >= U; left -= U) {
             DOTGEN_UNROLL for (int u = 0; u < U; ++u, a_at += a.k_step, b_at += kVectorBytes) {
               grid.multiply_add(sums[u], a_at, b_at);

@@ -17,6 +17,10 @@ void tile(const Product& product, const Patch& patch, const Pointers& at) {
   const Index length = product.run_length;
   const Index begin = patch.cols.begin * A::kSize, end = patch.cols.end * A::kSize;
   const bool accumulate = at.accumulate;
+  Lookahead& ahead = *at.ahead;
+  constexpr Index kStepCycles = cycles_for(R * C * A::kSumRegisters) + 2;
+  // A slow pace can afford long stretches: each asks for about 12 lines.
+  const Index stretch = ahead.count ? (12 << 16) / (ahead.pace * kStepCycles + 1) + 4 : length;
 
   for (Index batch = patch.batch.begin; batch < patch.batch.end; ++batch) {
     const char* const a_item = at.a + a.batch[batch];
@@ -42,21 +46,26 @@ void tile(const Product& product, const Patch& patch, const Pointers& at) {
 
         Index run = runs.begin;
         do {
-          Index a_at = a.runs[run], b_at = b.runs[run], left = length;
+          Index a_at = a.runs[run], b_at = b.runs[run], rest = length;
           do {
-            V b_vectors[C];
-            DOTGEN_UNROLL for (int c = 0; c < C; ++c) {
-              b_vectors[c] = load<V>(panel + b_at + c * kVectorBytes);
-            }
-            DOTGEN_UNROLL for (int r = 0; r < R; ++r) {
-              const auto factor = A::broadcast(a_rows[r] + a_at);
+            Index left = rest < stretch ? rest : stretch;
+            rest -= left;
+            advance(ahead, left * kStepCycles);
+            do {
+              V b_vectors[C];
               DOTGEN_UNROLL for (int c = 0; c < C; ++c) {
-                A::multiply_add(sums[r][c], factor, b_vectors[c]);
+                b_vectors[c] = load<V>(panel + b_at + c * kVectorBytes);
               }
-            }
-            a_at += a.k_step, b_at += b.k_step;
-            keep_in_register(a_at);
-          } while (--left);
+              DOTGEN_UNROLL for (int r = 0; r < R; ++r) {
+                const auto factor = A::broadcast(a_rows[r] + a_at);
+                DOTGEN_UNROLL for (int c = 0; c < C; ++c) {
+                  A::multiply_add(sums[r][c], factor, b_vectors[c]);
+                }
+              }
+              a_at += a.k_step, b_at += b.k_step;
+              keep_in_register(a_at);
+            } while (--left);
+          } while (rest);
         } while (++run < runs.end);
 
         char* const c_tile = c_item + col;

@@ -18,6 +18,12 @@
 #endif
 #define DOTGEN_UNROLL _Pragma("GCC unroll 32")
 
+#if defined(__clang__)
+#define DOTGEN_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define DOTGEN_INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
 namespace dotgen {
 namespace {
 
@@ -151,6 +157,21 @@ DOTGEN_INLINE void store_first(char* to, V value, Index bytes) {
   // AVX2's masked store takes dozens of cycles on AMD processors.
   move_short(to, reinterpret_cast<const char*>(&value), bytes);
 #endif
+}
+
+// Kernels call this after each stretch of work, of a few hundred cycles at most.
+DOTGEN_INLINE void advance(Lookahead& ahead, Index cycles) {
+  if (!ahead.count) return;
+  const Index due = (ahead.cycles += cycles) * ahead.pace >> 16;
+  const Index end = due < ahead.count ? due : ahead.count;
+  _Pragma("GCC unroll 1") for (Index i = ahead.done; i < end; ++i)
+      __builtin_prefetch(ahead.lines[i], 0, 2);
+  ahead.done = end;
+}
+
+// Roughly the cycles for so many vector instructions.
+constexpr Index cycles_for(Index instructions) {
+  return kVectorBytes == 64 ? instructions : (instructions + 1) / 2;
 }
 
 // Hides a value's history, so that the compiler keeps one index for all rows and not a pointer
