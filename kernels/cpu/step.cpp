@@ -10,6 +10,10 @@
 #include "threads.h"
 #include "worker.h"
 
+#ifdef DOTGEN_TUNING
+__attribute__((visibility("default"))) double dotgen_counts[64];
+#endif
+
 namespace dotgen {
 namespace {
 
@@ -29,6 +33,9 @@ class BlockedStep final : public Step {
                  plan_.schedule.row_blocks * plan_.schedule.sum_blocks == 1) {
 #ifdef DOTGEN_TUNING
     const Blocking& b = plan_.blocking;
+    estimate_cycles(b);
+    std::copy_n(b.counts, 63, dotgen_counts);
+    dotgen_counts[63] = b.cycles;
     if (!TUNE(show, 0)) return;
     std::printf(
         "   form %d swap %d C %d inplace %d%d%d thr %d chunks %ld parts %ld est %.3f ms shapes %u "

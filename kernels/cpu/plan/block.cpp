@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
+#include <tuple>
 
 #include "machine.h"
 
@@ -21,7 +21,7 @@ class BlockBuilder {
       count_[loop.group] *= loop.extent;
       loops_.push_back(loop);
     }
-    choose_runs();
+    std::tie(run_length_, run_loops_) = b_.run_of(loops_, &Loop::extent);
   }
 
   Index run_length() const { return ceil_div(run_length_, numbers_.terms); }
@@ -95,27 +95,6 @@ class BlockBuilder {
  private:
   using Strides = std::vector<Index>;  // one for each loop, in elements
 
-  // A run takes as many loops of the sum as the operands that stay in place step through evenly.
-  void choose_runs() {
-    const Index longest = numbers_.terms > 1      ? count_[kSum]
-                          : b_.form == Form::kDot ? kChain * numbers_.lanes
-                                                  : kChain;
-    const Loop* first = nullptr;
-    for (const Loop& loop : loops_) {
-      if (loop.group != kSum) continue;
-      if (first) {
-        for (Array array : {kA, kB}) {
-          if (b_.in_place[array] && loop.stride[array] != first->stride[array] * run_length_)
-            return;
-        }
-        if (run_length_ * loop.extent > longest) return;
-      }
-      if (!first) first = &loop;
-      run_length_ *= loop.extent;
-      ++run_loops_;
-    }
-  }
-
   Strides strides_of(Array array) const {
     Strides strides;
     for (const Loop& loop : loops_) strides.push_back(loop.stride[array]);
@@ -182,6 +161,17 @@ class BlockBuilder {
     return -1;
   }
 
+  // Elements in a row in the array, through loops of other groups.
+  Index run_outside(Array array, Group group) const {
+    for (Index run = 1;;) {
+      const auto next = std::find_if(loops_.begin(), loops_.end(), [&](const Loop& loop) {
+        return loop.group != group && loop.extent > 1 && loop.stride[array] == run;
+      });
+      if (next == loops_.end()) return run;
+      run *= next->extent;
+    }
+  }
+
   // The buffer is [batch][panel][k][panel's width] if it has panels. If not, it is [batch][k][cols]
   // for b of a tile, [free][k][batch] for lanes, and [batch][free][k] for the rest.
   void pack(Operand& operand, Array array, Group free) {
@@ -190,13 +180,17 @@ class BlockBuilder {
     Group fastest = b_.across();
     Panels panels;
     if (b_.form == Form::kTile && array == kA) {
-      panels.width = b_.tile_rows(b_.tile_cols);
+      panels.width = numbers_.tile_rows[b_.tile_cols];
       fastest = terms == 1 && unit_position(kA, kRows) == 0 ? kRows : kSum;
       panels.legs = fastest == kRows && count_[kRows] > panels.width;
     } else if (b_.form == Form::kTile) {
       panels.width = b_.tile_cols * lanes;
       const bool fits_l1 = count_[kCols] * depth / terms * size_ <= 24 << 10;
-      panels.legs = count_[kCols] > panels.width && !fits_l1 && unit_position(kB, kCols) <= 0;
+      // Panels would keep a transpose from using the columns' loops to fill its rows.
+      const bool suits_panels =
+          unit_position(kB, kCols) == 0 ||
+          (unit_position(kB, kCols) < 0 && run_outside(kB, kCols) * size_of(b_.dtype[kB]) >= 16);
+      panels.legs = count_[kCols] > panels.width && !fits_l1 && suits_panels;
     }
 
     Strides strides(loops_.size());
@@ -244,7 +238,7 @@ class BlockBuilder {
 
   // Tiles of nearly equal height are faster than full ones and a sliver.
   void add_calls(std::vector<Call>& calls, Patch patch, int cols) const {
-    const Index tiles = ceil_div(count_[kRows], b_.tile_rows(cols));
+    const Index tiles = ceil_div(count_[kRows], numbers_.tile_rows[cols]);
     const int rows = count_[kRows] / tiles;
     const Index split = count_[kRows] % tiles * (rows + 1);
     for (const auto& [height, range] :

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdlib>
+#include <utility>
 #include <vector>
 
 #include "simd/kernels.h"
@@ -30,6 +31,7 @@ struct Numbers {
   DType sums;    // what a lane of the result holds
   Index terms;   // terms of the sum in one lane of an operand
   Index lanes;
+  int tile_rows[kMaxTileCols + 1] = {};  // the most, for each width of tile
 };
 
 struct Blocking {
@@ -38,21 +40,24 @@ struct Blocking {
   bool is_plain;  // there is no epilogue
   Numbers numbers;
   DType dtype[kArrays];
-  std::vector<Loop> loops;   // group by group, fastest first
-  Index total[kGroups];      // elements in each group
+  std::vector<Loop> loops;  // group by group, fastest first
+  Index total[kGroups];     // elements in each group
+  double bytes[kArrays];
   bool in_place[kAddend];    // kernels use the array itself, and not a packed copy
   bool is_fetched[kAddend];  // each block's cache lines are asked for while the one before it runs
   int tile_cols;             // as in `FindKernel`
-  double cycles;             // an estimate, for one thread
+#ifdef DOTGEN_TUNING
+  mutable double counts[64];
+#endif
+  double cycles;  // an estimate, for one thread
 
   // The group that lies along the lanes.
   Group across() const { return form == Form::kLanes ? kBatch : form == Form::kDot ? kSum : kCols; }
   Index count(Group group) const;   // elements of a group in one block
   Index blocks(Group group) const;  // blocks along a group
-  double bytes(Array array) const;
+
   bool converts(Array operand) const;
-  // Whether the group's part of every block is one run of the array.
-  bool is_contiguous(Array array, Group group) const;
+
   // Elements in a row, from the start of the group: in the array, and in one block of it.
   Index whole_run(Array array, Group group) const;
   Index block_run(Array array, Group group) const;
@@ -60,8 +65,10 @@ struct Blocking {
   Index block_run(Array array) const;
   // Roughly the cache lines that a block of the array touches.
   Index block_lines(Array array) const;
-  // The most rows that a tile of `cols` can have.
-  int tile_rows(int cols) const;
+  // Kernels take a block's sum in runs, each with one stride in both operands. This is their length
+  // in a block with these loops, and how many loops a run spans.
+  std::pair<Index, int> run_of(const std::vector<Loop>& loops, Index Loop::* extent) const;
+  Index run_length() const { return run_of(loops, &Loop::block).first; }
 };
 
 constexpr Index ceil_div(Index x, Index y) { return (x + y - 1) / y; }
@@ -76,8 +83,5 @@ constexpr Index kChain = 256;
 
 // Describes the contraction to one form of kernel, with every block still of one element.
 Blocking describe(const Contraction& contraction, Form form, bool swapped);
-
-// Orders the loops, and chooses the blocks, the tile and what to pack.
-void choose_blocks(Blocking& blocking);
 
 }  // namespace dotgen

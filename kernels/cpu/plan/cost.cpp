@@ -1,11 +1,13 @@
-// The constants were fitted on Zen 4, to random contractions on each form of kernel.
+// Counts what a blocking does, and weighs the counts.
 #include "plan/cost.h"
 
 #include <algorithm>
 #include <cmath>
+#include <cstdio>
 
 #include "machine.h"
 #include "plan/tuning.h"
+#include "plan/weights.h"
 
 namespace dotgen {
 namespace {
@@ -26,49 +28,215 @@ double instructions_per_product(Arithmetic arithmetic) {
   }
 }
 
-// Cycles for one step of the sum in a tile: bound by multiply-adds, loads or latency.
-double step_cycles(const Blocking& b, double rows, double cols) {
-  const double products = rows * cols * instructions_per_product(b.numbers.arithmetic);
-  const double loads = cols + rows * (b.form == Form::kTile && is_complex(b.numbers.sums) ? 2 : 1);
-  const double latency = b.form != Form::kTile && rows * cols == 1 ? 1 : 4;
-  return std::max({products * vector_cycles(), loads * vector_cycles(), latency}) + 0.1 * loads;
-}
-
+// For one step of the sum, over all the tiles of a block.
 struct Tiling {
-  double step_cycles, tiles;  // of all the tiles in a block
+  double cycles, tiles, row_loads, col_loads;
 };
 
 Tiling tile_block(const Blocking& b, Index rows, Index cols, int tile_cols) {
   if (b.form == Form::kTile) cols = ceil_div(cols, b.numbers.lanes);
-  Tiling tiling{0, 0};
+  const double loads_per_row = b.form == Form::kTile && is_complex(b.numbers.sums) ? 2 : 1;
+  Tiling tiling{};
   for (const auto& [width, count] :
        {std::pair<Index, Index>{tile_cols, cols / tile_cols}, {cols % tile_cols, 1}}) {
     if (width == 0 || count == 0) continue;
-    const double row_tiles = ceil_div(rows, b.tile_rows(width));
-    tiling.step_cycles += count * row_tiles * step_cycles(b, rows / row_tiles, width);
-    tiling.tiles += count * row_tiles;
+    const double row_tiles = ceil_div(rows, b.numbers.tile_rows[width]), height = rows / row_tiles;
+    const double products = height * width * instructions_per_product(b.numbers.arithmetic);
+    const double latency = b.form != Form::kTile && height * width == 1 ? 1 : 4;
+    const double tiles = count * row_tiles, loads = width + height * loads_per_row;
+    tiling.cycles += tiles * std::max(std::max(products, loads) * vector_cycles(), latency);
+    tiling.tiles += tiles, tiling.row_loads += tiles * height, tiling.col_loads += tiles * width;
   }
   return tiling;
 }
 
-// Cycles for each element to move between the array and a buffer that is contiguous along `group`.
-double copy_cycles(const Blocking& b, Array array, Group group) {
-  const double size = size_of(b.dtype[array]), run = b.block_run(array, group);
-  const double converting = array <= kB && (b.converts(array) || b.numbers.terms > 1) ? 0.15 : 0;
-  if (run > 1) return converting + 2.5 / run + size / 32;
-  const double cross = b.block_run(array);
-  const bool transposes = size < 16 && b.count(group) * size >= 16 &&
-                          (cross * size >= 16 || (cross > 1 && b.count(group) >= 32));
-  return converting + (transposes ? size / 16 + 1 / cross : 1.3);
-}
+class Counter {
+ public:
+  explicit Counter(const Blocking& b) : b_(b), size_(size_of(b.numbers.sums)) {
+    for (Group g : {kBatch, kRows, kCols, kSum}) count_[g] = b.count(g), blocks_[g] = b.blocks(g);
+    const double rows = count_[kRows], cols = count_[kCols], sum = count_[kSum] / b.numbers.terms;
+    const bool is_lanes = b.form == Form::kLanes;
+    const double bytes[] = {rows * sum * size_, cols * sum * size_, rows * cols * size_};
+    for (Array array : {kA, kB, kOut}) {
+      item_bytes_[array] = bytes[array] * (is_lanes ? count_[kBatch] : 1);
+      footprint_ += b.in_place[array] ? 0 : bytes[array] * count_[kBatch];
+    }
+    counts[kBlocks] = blocks_[kBatch] * blocks_[kRows] * blocks_[kCols] * blocks_[kSum];
+    if (b.form != Form::kCopy) count_products();
+    for (Array array : {kA, kB, kOut}) count_traffic(array);
+  }
 
-// Cycles to bring an array in from wherever one of its size lives, `passes` times.
-double memory_cycles(const Blocking& b, Array array, double passes) {
-  const double bytes = b.bytes(array), run = b.block_run(array) * size_of(b.dtype[array]);
-  if (bytes <= machine().l2_bytes / 4) return 0.01 * bytes * passes;
-  const double per_byte = bytes <= 8 << 20 ? 0.05 : 0.1;
-  return per_byte * bytes * passes * (1 + 128 / run);
-}
+  double counts[kWeights] = {};
+
+ private:
+  // The first loop of a group that a block steps along, in bytes.
+  Index first_stride(Array array, Group group) const {
+    for (const Loop& loop : b_.loops) {
+      if (loop.group == group && loop.block > 1)
+        return std::abs(loop.stride[array]) * size_of(b_.dtype[array]);
+    }
+    return 0;
+  }
+
+  bool has_pixels(Array array, Group group, Index pixel_bytes) const {
+    const auto first = std::find_if(b_.loops.begin(), b_.loops.end(), [&](const Loop& loop) {
+      return loop.group == group && loop.block > 1;
+    });
+    return first != b_.loops.end() && first->block >= kFewestPixels &&
+           first_stride(array, group) == pixel_bytes;
+  }
+
+  void count_products() {
+    const Form form = b_.form;
+    const Tiling tiling = tile_block(b_, count_[kRows], count_[kCols], b_.tile_cols);
+    const Index lanes = b_.numbers.lanes, length = b_.run_length();
+    double all = 1;  // whole blocks' worth of work
+    for (Group g : {kBatch, kRows, kCols, kSum}) all *= b_.total[g] / count_[g];
+    const double items =
+        all * (form == Form::kLanes ? ceil_div(count_[kBatch], lanes) : count_[kBatch]);
+    const double runs = count_[kSum] / length;
+    const double steps = runs * ceil_div(length, form == Form::kDot ? lanes : b_.numbers.terms);
+    const double passes = std::ceil(steps / kChain), results = count_[kRows] * count_[kCols];
+
+    counts[form == Form::kTile  ? kTileCycles
+           : form == Form::kDot ? kDotCycles
+                                : kLanesCycles] = items * steps * tiling.cycles;
+    counts[kRuns] = items * runs * tiling.tiles;
+    const double loads = items * steps * vector_cycles();
+    if (form == Form::kTile) {
+      counts[kTiles] = items * passes * tiling.tiles;
+      counts[kStores] =
+          items * passes * count_[kRows] * ceil_div(count_[kCols], lanes) * vector_cycles();
+      if (Index(count_[kCols]) % lanes) counts[kPartialStores] = items * passes * count_[kRows];
+      counts[kTileLoads] = loads * (tiling.row_loads + tiling.col_loads);
+      const Index k_stride = first_stride(kA, kSum);
+      if (b_.in_place[kA] && k_stride >= 64) {
+        const double lines = std::min<double>(1, (first_stride(kA, kRows) + 8) / 64.0);
+        if (lines * steps * tiling.row_loads / tiling.tiles > 64)
+          counts[kScatteredRows] = items * steps * tiling.row_loads * lines;
+      }
+      if (b_.in_place[kA] && k_stride % 1024 == 0 && k_stride && steps > 8)
+        counts[kConflicts] += items * steps * tiling.tiles;
+    } else {
+      counts[form == Form::kDot ? kDotTiles : kLanesTiles] = items * passes * tiling.tiles;
+      counts[form == Form::kDot ? kFolds : kLanesStores] = items * passes * results;
+      counts[kVectorLoads] = loads * (tiling.row_loads + tiling.col_loads);
+      if (form == Form::kDot && length % lanes)
+        counts[kPartialLoads] = items * runs * (tiling.row_loads + tiling.col_loads);
+      if (b_.in_place[kA]) counts[kUnalignedLoads] += loads * tiling.row_loads;
+      if (item_bytes_[kA] > 16 << 10)
+        counts[kL2Loads] +=
+            loads * tiling.row_loads * std::min(1.0, item_bytes_[kA] / count_[kRows] / 8192);
+    }
+    if (item_bytes_[kB] > 24 << 10) counts[kL2Loads] += loads * tiling.col_loads;
+    if (b_.in_place[kB]) {
+      const bool is_strided = form != Form::kDot && item_bytes_[kB] > 24 << 10;
+      counts[is_strided ? kStridedLoads : kUnalignedLoads] += loads * tiling.col_loads;
+      const Index k_stride = first_stride(kB, kSum);
+      if (k_stride % 1024 == 0 && k_stride && steps > 8)
+        counts[kConflicts] += loads * tiling.col_loads;
+    }
+  }
+
+  // The elements in a row in the buffer and in the array. As in a `Transfer`, the two take loops in
+  // turn, and a loop that one has taken ends the row of the other.
+  std::pair<double, double> transposed_shape(Array array, Group group) const {
+    const auto end = b_.loops.end();
+    const auto next_along = [&](auto loop) {
+      return std::find_if(loop, end,
+                          [&](const Loop& l) { return l.group == group && l.block > 1; });
+    };
+    const auto next_cross = [&](Index stride) {
+      return std::find_if(b_.loops.begin(), end,
+                          [&](const Loop& l) { return l.stride[array] == stride && l.block > 1; });
+    };
+    Index along = 1, cross = 1;
+    for (auto x = next_along(b_.loops.begin()), y = next_cross(1); x != end || y != end;) {
+      if (y == end || (x != end && along <= cross)) {
+        if (x == y) y = end;
+        along *= x->block, x = next_along(x + 1);
+        if (x != end && x->stride[array] > 0 && x->stride[array] < cross) x = end;
+      } else {
+        if (x == y) x = end;
+        cross *= y->block, y = next_cross(cross);
+      }
+      if (y != end && y->group == group && y < x && x != end) y = end;
+    }
+    return {along, cross};
+  }
+
+  // To or from a buffer that is contiguous along `group`.
+  void count_copies(Array array, Group group, double elements) {
+    const double size = size_of(b_.dtype[array]), run = b_.block_run(array, group);
+    const auto [along, cross] = run > 1 ? std::pair(1.0, 1.0) : transposed_shape(array, group);
+    if (run > 1) {
+      counts[kPieces] += elements / run, counts[kMovedBytes] += elements * size;
+    } else if (size < 16 && std::min(along, cross) * size >= 16) {
+      // The last 16 bytes of a row overlap the ones before, and a narrow group fills half a vector.
+      const double waste =
+          round_up(cross * size, 16) / (cross * size) * round_up(along * size, 32) / (along * size);
+      counts[kTransposedBytes] += elements * size * waste;
+      counts[kTransposedRows] += elements / std::min(along, cross);
+    } else if (size < 16 && cross > 1 && cross <= 4 && has_pixels(array, group, cross * size)) {
+      counts[kTransposedBytes] += elements * size;
+    } else {
+      counts[kSingles] += elements;
+    }
+    if (footprint_ > 32 << 10)
+      counts[footprint_ > machine().l2_bytes ? kL3BufferBytes : kL2BufferBytes] += elements * size;
+  }
+
+  void count_traffic(Array array) {
+    if (b_.dtype[array] == DType::kNone) return;
+    // An operand that has just one block for each item of the batch stays where it is.
+    const double passes = array == kA && blocks_[kRows] * blocks_[kSum] > 1 ? blocks_[kCols] : 1;
+    double elements = passes;
+    for (Group g : {kBatch, kRows, kCols, kSum}) elements *= has_group(array, g) ? b_.total[g] : 1;
+    if (!b_.in_place[array]) {
+      Group group = array == kOut && b_.form == Form::kDot ? kCols : b_.across();
+      if (array == kA && b_.form == Form::kTile)
+        group = b_.numbers.terms == 1 && b_.block_run(kA, kRows) > 1 ? kRows : kSum;
+      if (array == kA && group == kRows)
+        counts[kPieces] += elements / b_.numbers.tile_rows[b_.tile_cols];
+      count_copies(array, group, elements);
+      counts[kCopies] += 1;
+      const bool converts =
+          array == kOut ? !b_.is_plain : b_.converts(array) || b_.numbers.terms > 1;
+      if (converts)
+        counts[kMovedBytes] += 2 * elements * size_ / (array == kOut ? 1 : b_.numbers.terms);
+    }
+    if (array == kOut && blocks_[kSum] > 1 &&
+        b_.total[kRows] * count_[kCols] * count_[kBatch] * size_ > machine().l2_bytes / 4) {
+      counts[kRevisitedBytes] += elements * size_ * (blocks_[kSum] - 1);
+    }
+
+    const double bytes = b_.bytes[array], run = b_.block_run(array) * size_of(b_.dtype[array]);
+    if (bytes < 64 << 10) return;
+    const double runs = passes * bytes / run;
+    double lines = runs * (1 + (run - size_of(b_.dtype[array])) / 64);
+    // Tiles that read a block in place visit its rows a little at a time, which prefetchers miss.
+    const bool is_jumpy = b_.in_place[array] && array != kOut && b_.form != Form::kDot &&
+                          count_[kSum] > 16 && first_stride(array, kSum) > 256;
+    if (bytes <= machine().l2_bytes / 2) {
+      counts[kL2Lines] += lines; } else if (bytes <= 2 * machine().l2_bytes) { counts[kMiddleLines] += lines, counts[kMiddleRuns] += runs; } else {
+      const double far = std::clamp(bytes / (16 << 20), 0.0, 1.0);  // the share that is not in L3
+      if (b_.is_fetched[array]) {
+        counts[kFetchedLines] += lines, counts[kFarFetchedLines] += far * lines,
+            counts[kFetchedRuns] += runs;
+      } else {
+        counts[array == kOut ? kWrittenLines : is_jumpy ? kJumpyLines : kLines] += lines;
+        counts[kFarLines] += far * lines, counts[kLineRuns] += runs, counts[kFarRuns] += far * runs;
+      }
+    }
+  }
+
+  const Blocking& b_;
+  const double size_;
+  double count_[kGroups], blocks_[kGroups];
+  double
+      item_bytes_[kAddend];  // of a block, for the items of the batch that a kernel takes at once
+  double footprint_ = 0;     // of all buffers
+};
 
 }  // namespace
 
@@ -81,53 +249,24 @@ int threads_for(double cycles) {
 int best_tile_cols(const Blocking& blocking, Index rows, Index cols) {
   int best = 1;
   double least = HUGE_VAL;
-  for (int width = 1; width <= kMaxTileCols && blocking.tile_rows(width) > 0; ++width) {
-    const double cycles = tile_block(blocking, rows, cols, width).step_cycles;
+  for (int width = 1; width <= kMaxTileCols && blocking.numbers.tile_rows[width] > 0; ++width) {
+    const Tiling tiling = tile_block(blocking, rows, cols, width);
+    const double cycles = tiling.cycles + 0.1 * tiling.row_loads + 0.15 * tiling.col_loads;
     if (cycles < least) best = width, least = cycles;
   }
   return best;
 }
 
-double estimate_cycles(const Blocking& b) {
-  double count[kGroups], total[kGroups], blocks[kGroups];
-  for (Group g : {kBatch, kRows, kCols, kSum}) {
-    count[g] = b.count(g), total[g] = b.total[g], blocks[g] = b.blocks(g);
-  }
-  const double all_blocks = blocks[kBatch] * blocks[kRows] * blocks[kCols] * blocks[kSum];
-  const double results = total[kBatch] * total[kRows] * total[kCols];
-  const Group across = b.across();
-  double cycles = 100 * all_blocks;
-
-  if (b.form != Form::kCopy) {
-    const Tiling tiling = tile_block(b, count[kRows], count[kCols], b.tile_cols);
-    const double vectors = ceil_div(count[across], b.numbers.lanes);
-    const double items = b.form == Form::kLanes ? vectors : count[kBatch];
-    const double steps = b.form == Form::kDot ? vectors : ceil_div(count[kSum], b.numbers.terms);
-    const double stores = b.form == Form::kTile ? 2 * vector_cycles() * count[kRows] * vectors
-                          : b.form == Form::kDot
-                              ? 5 * count[kRows] * count[kCols]
-                              : 2 * vector_cycles() * count[kRows] * count[kCols];
-    const double per_tile = b.form == Form::kTile ? 15 : 5;
-    const double block = items * (steps * tiling.step_cycles + per_tile * tiling.tiles + stores);
-    cycles +=
-        block * results * total[kSum] / (count[kBatch] * count[kRows] * count[kCols] * count[kSum]);
-  }
-
-  // An operand that has just one block for each item of the batch is packed once.
-  const double a_passes = blocks[kRows] * blocks[kSum] > 1 ? blocks[kCols] : 1;
-  if (!b.in_place[kA]) {
-    const double each = b.form != Form::kTile
-                            ? copy_cycles(b, kA, across)
-                            : std::min(copy_cycles(b, kA, kSum), copy_cycles(b, kA, kRows) + 0.3);
-    cycles += 50 + each * total[kBatch] * total[kRows] * total[kSum] * a_passes;
-  }
-  if (!b.in_place[kB])
-    cycles += 50 + copy_cycles(b, kB, across) * total[kBatch] * total[kCols] * total[kSum];
-  if (!b.in_place[kOut])
-    cycles += 50 + copy_cycles(b, kOut, b.form == Form::kLanes ? kBatch : kCols) * results;
-  if (!b.is_plain) cycles += 0.3 * results;
-  return cycles + memory_cycles(b, kA, a_passes) + memory_cycles(b, kB, 1) +
-         memory_cycles(b, kOut, 1.5);
+double estimate_cycles(const Blocking& blocking) {
+  const Counter counter(blocking);
+  double busy = 0, fetching = 0;
+  for (int i = 0; i < kWeights; ++i)
+    (i < kFetchedLines ? busy : fetching) += kCycles[i] * counter.counts[i];
+#ifdef DOTGEN_TUNING
+  std::copy_n(counter.counts, kWeights, blocking.counts);
+#endif
+  // Lines that are fetched ahead overlap with the rest, though not perfectly.
+  return std::sqrt(busy * busy + fetching * fetching);
 }
 
 }  // namespace dotgen

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "plan/blocker.h"
+#include "plan/cost.h"
 #include "plan/tuning.h"
 
 namespace dotgen {
@@ -41,6 +43,63 @@ bool is_worth_trying(const Candidate& candidate, const Contraction& c, Route rou
   }
 }
 
+// Each knob with the values that it may take.
+constexpr std::pair<Knob, Index> kSettings[] = {
+    {kPackA, 0},   {kPackA, 1},   {kPackB, 0},     {kPackB, 1},    {kDirect, 0},
+    {kCover, 0},   {kCover, 64},  {kCover, 512},   {kCover, 4096}, {kRoom, 5},
+    {kBudget, 24}, {kBudget, 96}, {kBudget, 1024}, {kDepth, 64},   {kDepth, 16},
+    {kDepth, 8},   {kPackA, 0},   {kPackA, 1},     {kPackB, 0},    {kPackB, 1}};
+
+// Trying one style takes about this long. A step spends about a hundredth of its time on that.
+constexpr double kCyclesPerTrial = 1500, kLeastForSearch = 150 * kCyclesPerTrial;
+
+// Blocks in the usual style, or with `searches` turns one knob after another to its best value.
+void choose_blocks(Blocking& blocking, bool searches) {
+  Blocker blocker(blocking);
+  Style best = blocker.usual_style();
+#ifdef DOTGEN_TUNING
+  if (Index seed = TUNE(style, 0)) {
+    std::srand(seed);
+    for (int i = std::rand() % 6; i > 0; --i) {
+      auto s = kSettings[std::rand() % 16];
+      best[s.first] = s.second;
+    }
+    searches = false;
+  }
+  if (!TUNE(search, 1)) searches = false;
+#endif
+  blocker.apply(best);
+  blocking.cycles = estimate_cycles(blocking);
+  if (!searches) return;
+  for (const auto& [knob, value] : kSettings) {
+    if (best[knob] == value) continue;
+    Style style = best;
+    style[knob] = value;
+    blocker.apply(style);
+    const double cycles = estimate_cycles(blocking);
+    if (cycles < 0.98 * blocking.cycles) best = style, blocking.cycles = cycles;
+  }
+  blocker.apply(best);
+}
+
+// Returns the position of the cheapest blocking. The longer the step, the more of them it refines.
+std::size_t cheapest(std::vector<Blocking>& blockings) {
+  const auto best = [&] {
+    return std::min_element(
+        blockings.begin(), blockings.end(),
+        [](const Blocking& x, const Blocking& y) { return x.cycles < y.cycles; });
+  };
+  for (Blocking& blocking : blockings) choose_blocks(blocking, false);
+  const double least = best()->cycles;
+  if (least >= kLeastForSearch) {
+    const double bound = least * (least < 8 * kLeastForSearch ? 1.2 : 4);
+    for (Blocking& blocking : blockings) {
+      if (blocking.cycles <= bound) choose_blocks(blocking, true);
+    }
+  }
+  return best() - blockings.begin();
+}
+
 // Gives the result the layout in which this candidate stores whole vectors, and walks each operand
 // in the order of its memory. Returns the modes' former strides, fastest first.
 std::vector<Index> lay_out_for(const Candidate& candidate, Contraction& c) {
@@ -76,19 +135,18 @@ std::vector<Index> lay_out_for(const Candidate& candidate, Contraction& c) {
 
 std::vector<Index> faster_layout(const Contraction& contraction) {
   // The given layout is the one that users expect, so another must be clearly better.
-  double least = 0.93 * choose_blocking(contraction, Route::kFastest).cycles - 3000;
-  if (TUNE(lay, -1) >= 0) least = HUGE_VAL;
-  std::vector<Index> best;
+  const double least = 0.96 * choose_blocking(contraction, Route::kFastest).cycles - 3000;
+  if (least <= 0) return {};
+  std::vector<Blocking> blockings;
+  std::vector<std::vector<Index>> orders;
   for (const Candidate& candidate : kCandidates) {
-    if (least <= 0 || !is_worth_trying(candidate, contraction, Route::kFastest)) continue;
-    if (TUNE(lay, -1) >= 0 && TUNE(lay, -1) != &candidate - kCandidates) continue;
+    if (!is_worth_trying(candidate, contraction, Route::kFastest)) continue;
     Contraction changed = contraction;
-    std::vector<Index> order = lay_out_for(candidate, changed);
-    Blocking blocking = describe(changed, candidate.form, candidate.swapped);
-    choose_blocks(blocking);
-    if (blocking.cycles < least) least = blocking.cycles, best = std::move(order);
+    orders.push_back(lay_out_for(candidate, changed));
+    blockings.push_back(describe(changed, candidate.form, candidate.swapped));
   }
-  return best;
+  const std::size_t best = cheapest(blockings);
+  return blockings[best].cycles < least ? orders[best] : std::vector<Index>{};
 }
 
 Route route_of(const Blocking& blocking) {
@@ -98,19 +156,19 @@ Route route_of(const Blocking& blocking) {
 }
 
 Blocking choose_blocking(const Contraction& contraction, Route route) {
-  Blocking best{};
-  best.cycles = HUGE_VAL;
+  std::vector<Blocking> blockings;
   for (const Candidate& candidate : kCandidates) {
     if (!is_worth_trying(candidate, contraction, route)) continue;
     if (TUNE(only, -1) >= 0 && TUNE(only, -1) != &candidate - kCandidates) continue;
     Blocking blocking = describe(contraction, candidate.form, candidate.swapped);
-    if (route != Route::kFastest && route_of(blocking) != route) continue;
-    choose_blocks(blocking);
-    if (blocking.cycles < best.cycles) best = std::move(blocking);
+    if (route == Route::kFastest || route_of(blocking) == route)
+      blockings.push_back(std::move(blocking));
   }
-  if (best.cycles < HUGE_VAL) return best;
-  if (route == Route::kFastest) throw std::exception();
-  return choose_blocking(contraction, Route::kFastest);
+#ifdef DOTGEN_TUNING
+  if (blockings.empty() && route == Route::kFastest) throw std::exception();
+#endif
+  if (blockings.empty()) return choose_blocking(contraction, Route::kFastest);
+  return std::move(blockings[cheapest(blockings)]);
 }
 
 }  // namespace dotgen

@@ -35,8 +35,8 @@ Nest::Nest(const Blocking& blocking, std::initializer_list<Group> groups) {
   }
   if (levels_.size() < 2) return;
   // The heaviest array is walked in the order of its memory.
-  Array heaviest = blocking.bytes(kA) > blocking.bytes(kB) ? kA : kB;
-  if (*groups.begin() != kSum && blocking.bytes(kOut) > blocking.bytes(heaviest)) heaviest = kOut;
+  Array heaviest = blocking.bytes[kA] > blocking.bytes[kB] ? kA : kB;
+  if (*groups.begin() != kSum && blocking.bytes[kOut] > blocking.bytes[heaviest]) heaviest = kOut;
   std::stable_sort(levels_.begin(), levels_.end(), [&](const Level& x, const Level& y) {
     return std::abs(x.step[heaviest]) < std::abs(y.step[heaviest]);
   });

@@ -109,6 +109,16 @@ void Transfer::plan_dense(Axes axes, Index size, Direction direction) {
     const auto grow_cross = [&] { return Axis::chain(axes, &Axis::source, size, cross_); };
     while (inner_.size() <= cross_.size() ? grow_inner() || grow_cross()
                                           : grow_cross() || grow_inner()) {
+      // Pixels with a few channels: another axis would make their steps uneven.
+      const auto are_pixels = [&](const std::vector<Offsets>& many, const std::vector<Offsets>& few,
+                                  Index Offsets::* side) {
+        const Index bytes = few.size() * size;
+        return Index(many.size()) >= kFewestPixels && few.size() > 1 && bytes < 16 &&
+               many[1].*side == bytes;
+      };
+      if (are_pixels(inner_, cross_, &Offsets::source) ||
+          are_pixels(cross_, inner_, &Offsets::target))
+        break;
     }
   } else {
     Axis::sort(axes, direction == kGather ? &Axis::source : &Axis::target);

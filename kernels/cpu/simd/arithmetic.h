@@ -20,6 +20,7 @@ struct Plain {
   static constexpr int kSize = sizeof(T), kSumRegisters = 1;
 
   explicit Plain(const Product&) {}
+  static DOTGEN_INLINE void clear(Sum& sum) { sum = V{}; }
   static DOTGEN_INLINE V broadcast(const char* from) { return splat<V>(load<T>(from)); }
   static DOTGEN_INLINE V spread(V a) { return a; }
   static DOTGEN_INLINE void multiply_add(Sum& sum, V a, V b) { sum += a * b; }
@@ -86,15 +87,16 @@ struct Complex {
     imag_signs_ = shuffle<Alternate>(sign(a == b), sign(a));
     imag_kept_ = splat<Mask>(product.a_is_real ? Word{0} : ~Word{0});
   }
+  static DOTGEN_INLINE void clear(Sum& sum) { sum.real = sum.imag = V{}; }
   static DOTGEN_INLINE Sum broadcast(const char* from) {
     return {splat<V>(load<T>(from)), splat<V>(load<T>(from + sizeof(T)))};
   }
   static DOTGEN_INLINE Sum spread(V a) { return {shuffle<Part<0>>(a, a), shuffle<Part<1>>(a, a)}; }
-  static DOTGEN_INLINE void multiply_add(Sum& sum, Sum a, V b) {
+  static DOTGEN_INLINE void multiply_add(Sum& sum, const Sum& a, V b) {
     sum.real += a.real * b;
     sum.imag += a.imag * b;
   }
-  DOTGEN_INLINE V total(Sum sum) const {
+  DOTGEN_INLINE V total(const Sum& sum) const {
     const Mask crossed = Mask(shuffle<Swap>(sum.imag, sum.imag));
     return V(Mask(sum.real) ^ real_signs_) + V((crossed ^ imag_signs_) & imag_kept_);
   }

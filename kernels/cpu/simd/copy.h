@@ -55,7 +55,10 @@ void copy_runs(const Copy& shared, const char* source, char* target, Lookahead& 
     Index i = 0;
     for (; i + 4 <= copy.cross.size; i += 4)
       copy_rows<Bytes, 4>(copy, copy.cross.at + i, from, to, ahead);
-    for (; i < copy.cross.size; ++i) copy_rows<Bytes, 1>(copy, copy.cross.at + i, from, to, ahead);
+    const Offsets* const rest = copy.cross.at + i;
+    if (copy.cross.size - i == 3) copy_rows<Bytes, 3>(copy, rest, from, to, ahead);
+    if (copy.cross.size - i == 2) copy_rows<Bytes, 2>(copy, rest, from, to, ahead);
+    if (copy.cross.size - i == 1) copy_rows<Bytes, 1>(copy, rest, from, to, ahead);
   }
 }
 
@@ -210,7 +213,7 @@ bool has_steps(OffsetTable table, Index source, Index target) {
   for (Index i = 0; i < table.size; ++i) {
     if (table.at[i].source != i * source || table.at[i].target != i * target) return false;
   }
-  return table.size >= 32;
+  return table.size >= kFewestPixels;
 }
 
 template <class T>

@@ -109,6 +109,9 @@ struct Copy {
   const Index* lengths;  // for each inner entry, where the pieces differ in size
 };
 
+// A transpose between this many pixels or more, of up to four channels, has kernels of its own.
+constexpr Index kFewestPixels = 16;
+
 using CopyKernel = void (*)(const Copy&, const char* source, char* target, Lookahead&);
 using Convert = void (*)(const char* source, char* target, Index count);
 // Turns `groups` x terms x `width` narrow elements into `groups` x `width` lanes. Returns whether

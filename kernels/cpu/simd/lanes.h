@@ -20,7 +20,7 @@ struct Grid {
   }
 
   static DOTGEN_INLINE void clear(Sums& sums) {
-    DOTGEN_UNROLL for (int i = 0; i < R * C; ++i) sums[i / C][i % C] = typename A::Sum{};
+    DOTGEN_UNROLL for (int i = 0; i < R * C; ++i) A::clear(sums[i / C][i % C]);
   }
 
   // Clearing both factors beyond `bytes` keeps whatever lies there out of the sums.
@@ -72,7 +72,7 @@ DOTGEN_INLINE void lanes_at(const A& arithmetic, const Product& product, Range r
     DOTGEN_UNROLL for (int i = 0; i < R * C; ++i) {
       totals[i] = arithmetic.total(sums[0][i / C][i % C]);
     }
-    _Pragma("GCC unroll 1") for (int i = 0; i < R * C; ++i) {
+    DOTGEN_ROLLED for (int i = 0; i < R * C; ++i) {
       store_result<A>(c[i] + lane, totals[i], accumulate, last_bytes);
     }
   }
@@ -119,9 +119,7 @@ struct Rotate {
 template <class A, int Bytes, class V>
 DOTGEN_INLINE auto fold(V value) {
   if constexpr (Bytes > 16) {
-    using Half = Vector<LaneOf<V>, Bytes / 2>;
-    const char* const halves = reinterpret_cast<const char*>(&value);
-    return fold<A, Bytes / 2>(A::add(load<Half>(halves), load<Half>(halves + Bytes / 2)));
+    return fold<A, Bytes / 2>(A::add(half_of<0>(value), half_of<1>(value)));
   } else if constexpr (Bytes > A::kSize) {
     using Pattern = Rotate<Bytes / 2 / sizeof(LaneOf<V>)>;
     return fold<A, Bytes / 2>(A::add(value, shuffle<Pattern>(value, value)));
@@ -165,17 +163,23 @@ void dot(const Product& shared, const Patch& patch, const Pointers& at) {
           if (last_bytes) grid.template multiply_add<true>(sums[0], a_at, b_at, last_bytes);
         }
 
-        char* const c_item = at.c + product.c_batch[batch];
+        typename A::V totals[R * C];
         DOTGEN_UNROLL for (int i = 0; i < R * C; ++i) {
           auto total = arithmetic.total(sums[0][i / C][i % C]);
           DOTGEN_UNROLL for (int u = 1; u < U; ++u) {
             total = A::add(total, arithmetic.total(sums[u][i / C][i % C]));
           }
-          using Element = Vector<LaneOf<typename A::V>, A::kSize>;
-          const auto folded = fold<A, kVectorBytes>(total);
-          const Element sum = load<Element>(&folded);
-          char* const to = c_item + product.c_rows[row + i / C] + product.c_cols[col + i % C];
-          store(to, accumulate ? A::add(load<Element>(to), sum) : sum);
+          totals[i] = total;
+        }
+        DOTGEN_ROLLED for (int r = 0; r < R; ++r) {
+          char* const c_row = at.c + product.c_batch[batch] + product.c_rows[row + r];
+          DOTGEN_UNROLL for (int c = 0; c < C; ++c) {
+            using Element = Vector<LaneOf<typename A::V>, A::kSize>;
+            const auto folded = fold<A, kVectorBytes>(totals[r * C + c]);
+            const Element sum = load<Element>(&folded);
+            char* const to = c_row + product.c_cols[col + c];
+            store(to, accumulate ? A::add(load<Element>(to), sum) : sum);
+          }
         }
       }
     }

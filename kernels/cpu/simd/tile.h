@@ -8,7 +8,7 @@ namespace {
 
 // The rows of a are addressed one by one, so a needs no packing, whatever its strides.
 template <class A, int R, int C>
-void tile(const Product& product, const Patch& patch, const Pointers& at) {
+DOTGEN_KERNEL void tile(const Product& product, const Patch& patch, const Pointers& at) {
   using V = typename A::V;
   constexpr Index kWidth = C * kVectorBytes;
   const A arithmetic(product);
@@ -35,7 +35,7 @@ void tile(const Product& product, const Patch& patch, const Pointers& at) {
       for (Index col = begin; col < end; col += kWidth, panel += b.panel_step) {
         typename A::Sum sums[R][C];
         DOTGEN_UNROLL for (int r = 0; r < R; ++r) {
-          DOTGEN_UNROLL for (int c = 0; c < C; ++c) sums[r][c] = typename A::Sum{};
+          DOTGEN_UNROLL for (int c = 0; c < C; ++c) A::clear(sums[r][c]);
         }
         if (length >= 32) {
           for (int r = 0; r < R; ++r) {
@@ -70,22 +70,21 @@ void tile(const Product& product, const Patch& patch, const Pointers& at) {
 
         char* const c_tile = c_item + col;
         const Index last_bytes = end - col - (kWidth - kVectorBytes);
+        const bool is_whole = last_bytes >= kVectorBytes;
         V last[R];
+        DOTGEN_UNROLL for (int r = 0; r < R; ++r) last[r] = arithmetic.total(sums[r][C - 1]);
         DOTGEN_UNROLL for (int r = 0; r < R; ++r) {
           char* const to = c_tile + c_rows[r];
           DOTGEN_UNROLL for (int c = 0; c < C - 1; ++c) {
             store_result<A>(to + c * kVectorBytes, arithmetic.total(sums[r][c]), accumulate);
           }
-          const V total = arithmetic.total(sums[r][C - 1]);
-          if (last_bytes >= kVectorBytes) {
-            store_result<A>(to + kWidth - kVectorBytes, total, accumulate);
-          } else {
-            last[r] = total;
-          }
+          if (is_whole) store_result<A>(to + kWidth - kVectorBytes, last[r], accumulate);
         }
-        if (last_bytes >= kVectorBytes) continue;
-        _Pragma("GCC unroll 1") for (int r = 0; r < R; ++r) {
-          store_result<A>(c_tile + c_rows[r] + kWidth - kVectorBytes, last[r], accumulate,
+        if (is_whole) continue;
+        V partial[R];  // in memory, so that one copy of the slower store serves all rows
+        DOTGEN_UNROLL for (int r = 0; r < R; ++r) partial[r] = last[r];
+        DOTGEN_ROLLED for (int r = 0; r < R; ++r) {
+          store_result<A>(c_tile + c_rows[r] + kWidth - kVectorBytes, partial[r], accumulate,
                           last_bytes);
         }
       }

@@ -16,11 +16,15 @@
 #else
 #define DOTGEN_INLINE inline __attribute__((always_inline))
 #endif
+#define DOTGEN_ROLLED _Pragma("GCC unroll 1")
 #define DOTGEN_UNROLL _Pragma("GCC unroll 32")
 
 #if defined(__clang__)
 #define DOTGEN_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#define DOTGEN_KERNEL
 #else
+// Left to allocate registers loop by loop, GCC 12 spills vectors in the innermost one.
+#define DOTGEN_KERNEL __attribute__((optimize("ira-region=one")))
 #define DOTGEN_INDEPENDENT _Pragma("GCC ivdep")
 #endif
 
@@ -98,6 +102,20 @@ DOTGEN_INLINE V shuffle(V a, V b) {
   return shuffle<Pattern>(a, b, std::make_integer_sequence<int, kLanesOf<V>>{});
 }
 
+template <int Which, class V>
+DOTGEN_INLINE auto half_of(V value) {
+  using Half = Vector<LaneOf<V>, sizeof(V) / 2>;
+#if defined(__AVX512F__)
+  if constexpr (sizeof(V) == 64)
+    return Half(_mm512_maskz_extractf32x8_ps(0xff, __m512(value), Which));
+#endif
+#if defined(__AVX2__)
+  if constexpr (sizeof(V) == 32) return Half(_mm256_extractf128_ps(__m256(value), Which));
+#endif
+  if constexpr (sizeof(V) == 16)
+    return load<Half>(reinterpret_cast<const char*>(&value) + Which * sizeof(Half));
+}
+
 // Keeps the first `bytes` of a vector and clears the rest.
 template <class V>
 DOTGEN_INLINE V first_bytes(V value, Index bytes) {
@@ -164,8 +182,7 @@ DOTGEN_INLINE void advance(Lookahead& ahead, Index cycles) {
   if (!ahead.count) return;
   const Index due = (ahead.cycles += cycles) * ahead.pace >> 16;
   const Index end = due < ahead.count ? due : ahead.count;
-  _Pragma("GCC unroll 1") for (Index i = ahead.done; i < end; ++i)
-      __builtin_prefetch(ahead.lines[i], 0, 2);
+  DOTGEN_ROLLED for (Index i = ahead.done; i < end; ++i) __builtin_prefetch(ahead.lines[i], 0, 2);
   ahead.done = end;
 }
 
