@@ -6,6 +6,7 @@ import numpy as np
 ISA: str  # the instruction set in use, by the name that DOTGEN_ISA takes
 VECTOR_BYTES: int
 THREADS: int
+CORES: int  # what steps are planned for, so that their bits do not depend on THREADS
 L2_BYTES: int
 
 # A `contraction` is what `dotgen.backends.cpu.native.encode` returns. A `route` is a position in
@@ -13,11 +14,11 @@ L2_BYTES: int
 
 @final
 class Step:
-    def __new__(cls, contraction: tuple[Any, ...], route: int, /) -> Step: ...
+    def __new__(cls, contraction: tuple[Any, ...], choice: int, /) -> Step: ...
     def __call__(self, lhs: int, rhs: int, addend: int, out: int, /) -> None: ...
 
-def estimate(contraction: tuple[Any, ...], route: int, /) -> tuple[int, float, int]:
-    """Return the route, its seconds and its scratch bytes."""
+def estimate(contraction: tuple[Any, ...], route: int, /) -> tuple[int, float, int, int]:
+    """Return the route, its seconds, its scratch bytes and the choice that `Step` takes."""
 
 def faster_layout(contraction: tuple[Any, ...], /) -> tuple[int, ...]:
     """A `dotgen.lowering.layout.Advisor`."""

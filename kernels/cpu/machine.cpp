@@ -54,11 +54,13 @@ int cgroup_cores() {
   }
 }
 
-int count_threads() {
-  if (const char* text = std::getenv("OMP_NUM_THREADS")) {
-    const long asked = std::strtol(text, nullptr, 10);
-    if (asked > 0) return static_cast<int>(std::min<long>(asked, kMaxThreads));
-  }
+int count_threads(int cores) {
+  const char* text = std::getenv("OMP_NUM_THREADS");
+  const long asked = text ? std::strtol(text, nullptr, 10) : 0;
+  return asked > 0 ? static_cast<int>(std::min<long>(asked, kMaxThreads)) : cores;
+}
+
+int count_cores() {
   int cores = static_cast<int>(std::thread::hardware_concurrency());
 #if defined(__linux__)
   cpu_set_t allowed;
@@ -89,8 +91,9 @@ bool has_avx512_bfloat16() {
 #endif
 
 Machine detect() {
-  Machine found{"baseline", &baseline::products, &baseline::moves, nullptr,
-                nullptr,    count_threads(),     l2_bytes()};
+  const int cores = count_cores(), threads = count_threads(cores);
+  Machine found{"baseline", &baseline::products,      &baseline::moves, nullptr, nullptr,
+                threads,    std::max(cores, threads), l2_bytes()};
 #if defined(__x86_64__)
   const char* text = std::getenv("DOTGEN_ISA");
   const std::string cap = text ? text : "";

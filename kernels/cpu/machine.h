@@ -12,6 +12,9 @@ struct Machine {
   // Kernels on instructions that some AVX-512 processors add, or null.
   FindKernel vnni, bfloat16;
   int threads;
+  // Steps are planned for this many threads even where OMP_NUM_THREADS asks for fewer, so that
+  // their bits do not depend on it.
+  int cores;
   Index l2_bytes;
 };
 

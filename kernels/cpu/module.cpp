@@ -19,10 +19,10 @@ PyTypeObject* step_type;
 
 PyObject* step_new(PyTypeObject* type, PyObject* arguments, PyObject*) {
   Contraction contraction;
-  int route;
-  if (!PyArg_ParseTuple(arguments, "O&i", read_contraction, &contraction, &route)) return nullptr;
+  Choice choice;
+  if (!PyArg_ParseTuple(arguments, "O&i", read_contraction, &contraction, &choice)) return nullptr;
   std::shared_ptr<const Step> step;
-  if (!run_guarded(0, [&] { step = make_step(contraction, Route{route}); })) return nullptr;
+  if (!run_guarded(0, [&] { step = make_step(contraction, choice); })) return nullptr;
   PyObject* self = type->tp_alloc(type, 0);
   if (self) new (&reinterpret_cast<StepObject*>(self)->step) std::shared_ptr(std::move(step));
   return self;
@@ -56,8 +56,8 @@ PyObject* estimate_function(PyObject*, PyObject* arguments) {
   if (!PyArg_ParseTuple(arguments, "O&i", read_contraction, &contraction, &route)) return nullptr;
   Estimate found;
   if (!run_guarded(0, [&] { found = estimate(contraction, Route{route}); })) return nullptr;
-  return Py_BuildValue("idn", static_cast<int>(found.route), found.seconds,
-                       static_cast<Py_ssize_t>(found.scratch_bytes));
+  return Py_BuildValue("idni", static_cast<int>(found.route), found.seconds,
+                       static_cast<Py_ssize_t>(found.scratch_bytes), found.choice);
 }
 
 PyObject* faster_layout_function(PyObject*, PyObject* encoded) {
@@ -94,6 +94,7 @@ bool fill(PyObject* module) {
   return step_type && PyModule_AddType(module, step_type) == 0 &&
          PyModule_AddStringConstant(module, "ISA", machine().isa) == 0 &&
          PyModule_AddIntConstant(module, "VECTOR_BYTES", machine().products->vector_bytes) == 0 &&
+         PyModule_AddIntConstant(module, "CORES", machine().cores) == 0 &&
          PyModule_AddIntConstant(module, "THREADS", machine().threads) == 0 &&
          PyModule_AddIntConstant(module, "L2_BYTES", machine().l2_bytes) == 0 && add_calls(module);
 }

@@ -21,13 +21,14 @@ Estimate estimate_of(const Blocking& blocking, const Schedule& schedule) {
   const double serial = blocking.cycles / kCyclesPerSecond;
   const Index bytes =
       schedule.threads * thread_scratch_bytes(blocking, schedule) + schedule.parts_bytes();
-  return {route_of(blocking), serial / schedule.threads, serial, static_cast<std::size_t>(bytes)};
+  return {route_of(blocking), blocking.choice, serial / schedule.threads, serial,
+          static_cast<std::size_t>(bytes)};
 }
 
 class BlockedStep final : public Step {
  public:
-  BlockedStep(const Contraction& contraction, Route route)
-      : plan_(contraction, choose_blocking(contraction, route)),
+  BlockedStep(const Contraction& contraction, Choice choice)
+      : plan_(contraction, chosen_blocking(contraction, choice)),
         estimate_(estimate_of(plan_.blocking, plan_.schedule)),
         is_tiny_(plan_.scratch_bytes <= kStackBytes && plan_.schedule.units() == 1 &&
                  plan_.schedule.row_blocks * plan_.schedule.sum_blocks == 1) {
@@ -107,8 +108,8 @@ Estimate estimate(const Contraction& contraction, Route route) {
   return estimate_of(blocking, schedule);
 }
 
-std::shared_ptr<const Step> make_step(const Contraction& contraction, Route route) {
-  return std::make_shared<BlockedStep>(contraction, route);
+std::shared_ptr<const Step> make_step(const Contraction& contraction, Choice choice) {
+  return std::make_shared<BlockedStep>(contraction, choice);
 }
 
 }  // namespace dotgen

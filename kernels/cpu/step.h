@@ -25,8 +25,13 @@ struct Contraction {
 // In the order of `dotgen.backends.cpu.native.ROUTES`.
 enum class Route : int { kFastest = -1, kStream, kSmall, kPacked };
 
+// The outcome of the search for a blocking, so that it need not be made again.
+using Choice = int;
+constexpr Choice kNoChoice = -1;
+
 struct Estimate {
   Route route;
+  Choice choice;
   double seconds;         // on the threads that the step would use
   double serial_seconds;  // on one thread
   std::size_t scratch_bytes;
@@ -44,9 +49,10 @@ class Step {
   virtual const Estimate& estimate() const = 0;
 };
 
-// Both take the fastest route if `route` does not accept the contraction.
+// Takes the fastest route if `route` does not accept the contraction.
 Estimate estimate(const Contraction& contraction, Route route = Route::kFastest);
-std::shared_ptr<const Step> make_step(const Contraction& contraction,
-                                      Route route = Route::kFastest);
+
+// Takes the fastest route unless `choice` is that of an estimate for the contraction.
+std::shared_ptr<const Step> make_step(const Contraction& contraction, Choice choice = kNoChoice);
 
 }  // namespace dotgen

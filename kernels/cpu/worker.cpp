@@ -145,7 +145,7 @@ void Worker::add(const Unit& unit, char* slots, const char* more) const {
   for (Index row = unit.rows.begin; row < unit.rows.end; ++row) {
     const Index at = (row - unit.rows.begin) * plan_.schedule.slot_bytes;
     const Block& block = plan_.blocks[(unit.outer + plan_.rows[row]).shape];
-    plan_.add(Epilogue{}, slots + at, more + at, block.result->elements);
+    plan_.add(Epilogue{}, slots + at, more + at, slots + at, block.result->elements);
   }
 }
 
@@ -234,6 +234,19 @@ void Worker::copy(const Place& place) {
   write(place, loaded);
 }
 
+// A bias is the same for many blocks, and is gathered once for them all.
+const char* Worker::fetch_addend(const Place& place, const Result& result) {
+  if (plan_.blocking.dtype[kAddend] == DType::kNone) return nullptr;
+  const char* const source = arrays_.addend + place.offset[kAddend];
+  if (result.addend.is_identity()) return source;
+  char* const buffer = scratch_ + plan_.addend_buffer;
+  if (held_addend_ != std::pair(source, &result)) {
+    held_addend_ = {source, &result};
+    result.addend.gather(source, scratch_ + plan_.staging_buffer, buffer, ahead_);
+  }
+  return buffer;
+}
+
 void Worker::write(const Place& place, char* sums) {
   const Result& result = *plan_.blocks[place.shape].result;
   char* const staging = scratch_ + plan_.staging_buffer;
@@ -241,15 +254,19 @@ void Worker::write(const Place& place, char* sums) {
     plan_.narrow(sums, scratch_ + plan_.narrow_buffer, result.elements);
     sums = scratch_ + plan_.narrow_buffer;
   }
+  char* const out = arrays_.out + place.offset[kOut];
   if (plan_.finish) {
-    char* addend = nullptr;
-    if (plan_.blocking.dtype[kAddend] != DType::kNone) {
-      addend = scratch_ + plan_.addend_buffer;
-      result.addend.gather(arrays_.addend + place.offset[kAddend], staging, addend, ahead_);
+    const char* const addend = fetch_addend(place, result);
+    if (result.out.has_long_runs()) {
+      const Index size = size_of(plan_.blocking.dtype[kOut]);
+      return result.out.for_each_run([&](Index from, Index to, Index bytes) {
+        plan_.finish(plan_.epilogue, sums + from, addend ? addend + from : nullptr, out + to,
+                     bytes / size);
+      });
     }
-    plan_.finish(plan_.epilogue, sums, addend, result.elements);
+    plan_.finish(plan_.epilogue, sums, addend, sums, result.elements);
   }
-  result.out.scatter(sums, staging, arrays_.out + place.offset[kOut], ahead_);
+  result.out.scatter(sums, staging, out, ahead_);
 }
 
 }  // namespace dotgen

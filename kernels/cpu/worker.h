@@ -69,12 +69,14 @@ class Worker {
   void multiply(const Place& place, char* sums, bool accumulate);
   const char* pack(Array array, const Operand& operand, const char* source);
   void copy(const Place& place);
+  const char* fetch_addend(const Place& place, const Result& result);
   void write(const Place& place, char* sums);
 
   const Plan& plan_;
   const Arrays& arrays_;
   char* const scratch_;
   Held held_[2];
+  std::pair<const char*, const Result*> held_addend_{};
   Lookahead ahead_{};
   Index block_cycles_ = 0;
   Range part_{0, plan_.schedule.sum_blocks};  // the blocks of the sum that a unit takes

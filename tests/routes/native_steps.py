@@ -56,9 +56,9 @@ def describe(arrays, ranks, accumulator, **options):
 
 def run(work, arrays, route=None):
     """Run the step, on `route` if that accepts it, and return the route that it took."""
-    name = native.select(work, route).name
-    native.bind(work, name)(*(0 if array is None else array.ctypes.data for array in arrays))
-    return name
+    selected = native.select(work, route)
+    native.bind(work, selected.config)(*(0 if array is None else array.ctypes.data for array in arrays))
+    return selected.name
 
 
 def random_extents(rng, products):

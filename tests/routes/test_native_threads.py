@@ -117,4 +117,4 @@ def test_a_contraction_outside_the_contract_is_refused(change):
     x = np.ones((1, 2, 2), "float32")
     work = describe(Arrays(x, x, None, x), (1, 1, 1, 1), "float32")
     with pytest.raises(ValueError, match=r"accumulator|extent"):
-        native.bind(work._replace(**change), "packed")
+        native.select(work._replace(**change), None)

@@ -39,6 +39,18 @@ def test_random_steps_are_exact_on_every_route(isa, threads):
     python("-m", "tests.routes.native_steps", str(seed), "350", isa=isa, threads=threads)
 
 
+def test_the_bits_do_not_depend_on_the_threads_asked_for():
+    code = """if True:
+        import hashlib, dotgen
+        from tests.arrays import values
+        for shapes in [((3, 10**5), (2, 10**5)), ((60, 900), (50, 900)), ((300, 300), (300, 300))]:
+            a, b = (values(0, shape, "float32") for shape in shapes)
+            print(hashlib.sha256(dotgen.einsum("ik,jk->ij", a, b).tobytes()).hexdigest())
+    """
+    one, every = (python("-c", code, isa=_native.ISA, threads=threads) for threads in (1, ""))
+    assert one == every != ""
+
+
 @pytest.mark.parametrize(("isa", "threads"), [("baseline", 7), ("avx2", 1), ("avx512", 2)])
 def test_numerics_hold_on_the_lesser_instruction_sets(isa, threads):
     if isa == _native.ISA:

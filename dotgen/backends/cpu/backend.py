@@ -46,7 +46,7 @@ class CpuBackend:
         if route.name == "blas" and isinstance(route.work, Contraction):
             return blas.bind(route.work)
         if route.name != "numpy" and isinstance(route.work, Contraction):
-            return native.bind(route.work, route.name)
+            return native.bind(route.work, route.config)
         return fallback.bind(route.work)
 
     def fuse(self, stages: Sequence[Any], addresses: Sequence[int]) -> Fused | None:

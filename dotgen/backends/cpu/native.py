@@ -15,20 +15,21 @@ ROUTES = ("stream", "small", "packed")
 _ROUTE_CODES: dict[str | None, int] = {name: code for code, name in enumerate(ROUTES)}
 
 # The other half of L2 is for the operands that stream through it.
-CACHE = Cache(_native.L2_BYTES // 2, _native.THREADS, chains_products=True)
+CACHE = Cache(_native.L2_BYTES // 2, _native.CORES, chains_products=True)
 
 
 def select(work: Contraction, forced: str | None) -> Route:
-    code, seconds, scratch_bytes = _native.estimate(encode(work), _ROUTE_CODES.get(forced, -1))
-    return Route(ROUTES[code], work, seconds, scratch_bytes)
+    code, seconds, scratch_bytes, choice = _native.estimate(encode(work), _ROUTE_CODES.get(forced, -1))
+    return Route(ROUTES[code], work, seconds, scratch_bytes, choice)
 
 
 def faster_layout(work: Contraction) -> tuple[int, ...]:
     return _native.faster_layout(encode(work))
 
 
-def bind(work: Contraction, name: str) -> Launch:
-    return _native.Step(encode(work), _ROUTE_CODES[name])
+def bind(work: Contraction, choice: Any) -> Launch:
+    """`choice` is the `config` of the work's route."""
+    return _native.Step(encode(work), choice)
 
 
 def fuse(stages: Sequence[Any], addresses: Sequence[int]) -> Fused | None:

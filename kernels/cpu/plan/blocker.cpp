@@ -13,6 +13,7 @@ namespace dotgen {
 namespace {
 
 constexpr Index kKB = 1024;
+constexpr Index kLongSum = 64;
 
 // The size of block that cuts `extent` evenly into blocks of at most about `wanted`.
 Index even_block(Index extent, Index wanted, Index multiple) {
@@ -85,9 +86,12 @@ void Blocker::leave_work_for_all_threads() {
   if (threads == 1) return;
   const Index items = b_.form == Form::kLanes ? ceil_div(total[kBatch], lanes_) : total[kBatch];
   share_[kBatch] = ceil_div(total[kBatch], std::min(items, 2 * threads));
-  Group longest = total[kRows] >= total[kCols] ? kRows : kCols;
-  if (total[kSum] > 4 * total[longest]) longest = kSum;
-  share_[longest] = ceil_div(total[longest], ceil_div(2 * threads, items));
+  // Square pieces pack least. Cutting the sum costs a buffer of results, so it must be far longer.
+  for (Index pieces = items; pieces < 2 * threads; pieces *= 2) {
+    Group longest = share_[kRows] >= share_[kCols] ? kRows : kCols;
+    if (share_[kSum] > 4 * share_[longest]) longest = kSum;
+    share_[longest] = ceil_div(share_[longest], 2);
+  }
 }
 
 Style Blocker::usual_style() const {
@@ -109,7 +113,7 @@ Style Blocker::usual_style() const {
 void Blocker::apply(const Style& style) {
   style_ = style;
   // All threads' scratch together must stay small.
-  const Index most = 5 * kKB * kKB / machine().threads;
+  const Index most = 5 * kKB * kKB / std::min(machine().cores, 16);
   l2_budget_ = std::min(machine().l2_bytes / 2, most);
   room_ = std::min(l2_budget_ * style[kRoom], most);
   run_limit_ = b_.total[b_.across()];
@@ -122,15 +126,21 @@ void Blocker::apply(const Style& style) {
   if (b_.form == Form::kCopy) grow(kCols, std::min<Index>(style[kBudget], 64) * kKB / size_, 64);
   if (b_.dtype[kA] == DType::kNone) b_.in_place[kA] = true;
 
+  for (Array array : {kA, kB, kOut}) b_.is_fetched[array] = is_worth_fetching(array);
+}
+
+bool Blocker::is_worth_fetching(Array array) const {
   const Index l2_bytes = machine().l2_bytes;
-  for (Array array : {kA, kB, kOut}) {
-    // A tile with a long sum has time to fetch its own part of the result.
-    const bool fetches_itself =
-        array == kOut && b_.form == Form::kTile && b_.in_place[kOut] && b_.count(kSum) >= 64;
-    b_.is_fetched[array] = (TUNE(pf, 7) >> array & 1) &&
-                           b_.bytes[array] > TUNE(pfmin, 2) * l2_bytes && !fetches_itself &&
-                           64 * b_.block_lines(array) <= l2_bytes / TUNE(pfmax, 4);
-  }
+  if (!(TUNE(pf, 7) >> array & 1)) return false;
+  if (b_.bytes[array] <= TUNE(pfmin, 2) * l2_bytes ||
+      64 * b_.block_lines(array) > l2_bytes / TUNE(pfmax, 4))
+    return false;
+  if (b_.form != Form::kTile) return true;
+  // A tile with a long sum has time to fetch its own part of the result.
+  if (array == kOut && b_.in_place[kOut]) return b_.count(kSum) < kLongSum;
+  // Long runs that are used many times cost little to wait for, and would only crowd b out of L2.
+  const Index uses = array == kA ? b_.count(kCols) : b_.total[array == kB ? kRows : kSum];
+  return uses < TUNE(uses, 256) || b_.block_run(array) * size_ < 512;
 }
 
 // Makes a block of a large array consist of whole cache lines, whichever groups its fastest loops
@@ -238,8 +248,13 @@ void Blocker::block_tiles() {
   const Index cols = b_.count(kCols);
   b_.in_place[kA] = is_usable(kA), b_.in_place[kB] = lies_across(kB),
   b_.in_place[kOut] = lies_across(kOut);
-  const Index row_size = depth + (b_.in_place[kOut] ? 0 : cols);
-  grow(kRows, std::clamp<Index>(held / (batch > 1 ? 2 : 4) / row_size, tile_rows, 512), tile_rows);
+  const Index row_size = depth + (b_.in_place[kOut] && depth >= TUNE(outrows, kLongSum) ? 0 : cols);
+  Index rows = held / (batch > 1 ? 2 : 4) / row_size;
+  // Where a small b is packed once for all, sums on their way out can stay in L1 as well.
+  const bool has_all_of_b = cols == b_.total[kCols] && b_.count(kSum) == b_.total[kSum];
+  if (has_all_of_b && !b_.in_place[kOut] && cols * depth * size_ <= 16 * kKB)
+    rows = std::min(rows, std::max(4 * tile_rows, TUNE(sums, 12) * kKB / size_ / row_size));
+  grow(kRows, std::clamp<Index>(rows, tile_rows, 512), tile_rows);
   grow_batch(256);
   b_.tile_cols = best_tile_cols(b_, b_.count(kRows), cols);
 }

@@ -42,6 +42,7 @@ class Blocker {
   void block_lanes();
   void block_dots();
 
+  bool is_worth_fetching(Array array) const;
   bool is_usable(Array array) const;
   bool lies_across(Array array) const;
 

@@ -49,6 +49,7 @@ struct Blocking {
 #ifdef DOTGEN_TUNING
   mutable double counts[64];
 #endif
+  Choice choice;
   double cycles;  // an estimate, for one thread
 
   // The group that lies along the lanes.

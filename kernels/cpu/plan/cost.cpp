@@ -218,7 +218,10 @@ class Counter {
     const bool is_jumpy = b_.in_place[array] && array != kOut && b_.form != Form::kDot &&
                           count_[kSum] > 16 && first_stride(array, kSum) > 256;
     if (bytes <= machine().l2_bytes / 2) {
-      counts[kL2Lines] += lines; } else if (bytes <= 2 * machine().l2_bytes) { counts[kMiddleLines] += lines, counts[kMiddleRuns] += runs; } else {
+      counts[kL2Lines] += lines;
+    } else if (bytes <= 2 * machine().l2_bytes) {
+      counts[kMiddleLines] += lines, counts[kMiddleRuns] += runs;
+    } else {
       const double far = std::clamp(bytes / (16 << 20), 0.0, 1.0);  // the share that is not in L3
       if (b_.is_fetched[array]) {
         counts[kFetchedLines] += lines, counts[kFarFetchedLines] += far * lines,
@@ -243,7 +246,7 @@ class Counter {
 int threads_for(double cycles) {
   // A sleeping thread takes about this long to be of any use.
   const double share = TUNE(share, 30000);
-  return static_cast<int>(std::clamp<double>(cycles / share, 1, machine().threads));
+  return static_cast<int>(std::clamp<double>(cycles / share, 1, machine().cores));
 }
 
 int best_tile_cols(const Blocking& blocking, Index rows, Index cols) {

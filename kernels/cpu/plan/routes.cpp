@@ -25,11 +25,16 @@ Index size(const std::vector<Mode>& modes) {
   return product;
 }
 
+bool accepts(const Candidate& candidate, const Contraction& c) {
+  if (c.rhs_dtype != DType::kNone) return candidate.form != Form::kCopy;
+  return candidate.swapped && (candidate.form == Form::kCopy) == (size(c.k) == 1);
+}
+
 // Leaves out what cannot win, unless the route asks for it.
 bool is_worth_trying(const Candidate& candidate, const Contraction& c, Route route) {
+  if (!accepts(candidate, c)) return false;
+  if (c.rhs_dtype == DType::kNone) return true;
   const Index m = size(c.m), n = size(c.n), k = size(c.k);
-  if (c.rhs_dtype == DType::kNone)
-    return candidate.swapped && (candidate.form == Form::kCopy) == (k == 1);
   switch (candidate.form) {
     case Form::kTile:
       return route != Route::kSmall;
@@ -43,6 +48,20 @@ bool is_worth_trying(const Candidate& candidate, const Contraction& c, Route rou
   }
 }
 
+std::vector<Blocking> describe_all(const Contraction& contraction, Route route) {
+  std::vector<Blocking> blockings;
+  blockings.reserve(4);
+  for (const Candidate& candidate : kCandidates) {
+    if (!is_worth_trying(candidate, contraction, route)) continue;
+    if (TUNE(only, -1) >= 0 && TUNE(only, -1) != &candidate - kCandidates) continue;
+    Blocking blocking = describe(contraction, candidate.form, candidate.swapped);
+    blocking.choice = &candidate - kCandidates;
+    if (route == Route::kFastest || route_of(blocking) == route)
+      blockings.push_back(std::move(blocking));
+  }
+  return blockings;
+}
+
 // Each knob with the values that it may take.
 constexpr std::pair<Knob, Index> kSettings[] = {
     {kPackA, 0},   {kPackA, 1},   {kPackB, 0},     {kPackB, 1},    {kDirect, 0},
@@ -50,8 +69,11 @@ constexpr std::pair<Knob, Index> kSettings[] = {
     {kBudget, 24}, {kBudget, 96}, {kBudget, 1024}, {kDepth, 64},   {kDepth, 16},
     {kDepth, 8},   {kPackA, 0},   {kPackA, 1},     {kPackB, 0},    {kPackB, 1}};
 
-// Trying one style takes about this long. A step spends about a hundredth of its time on that.
-constexpr double kCyclesPerTrial = 1500, kLeastForSearch = 150 * kCyclesPerTrial;
+// A choice has the candidate in its low bits, and above them a bit for each setting that was taken.
+constexpr int kCandidateBits = 3;
+
+// A search takes about 15 microseconds for each candidate, which only a long step wins back.
+constexpr double kSearchOne = 3e5, kSearchAll = 2e6;
 
 // Blocks in the usual style, or with `searches` turns one knob after another to its best value.
 void choose_blocks(Blocking& blocking, bool searches) {
@@ -66,24 +88,32 @@ void choose_blocks(Blocking& blocking, bool searches) {
     }
     searches = false;
   }
+  for (int k = 0; k < kKnobs; ++k) {
+    char name[] = "T_k0";
+    name[3] += k;
+    if (const char* v = std::getenv(name)) best[k] = std::atol(v), searches = false;
+  }
   if (!TUNE(search, 1)) searches = false;
 #endif
   blocker.apply(best);
   blocking.cycles = estimate_cycles(blocking);
   if (!searches) return;
-  for (const auto& [knob, value] : kSettings) {
+  for (std::size_t i = 0; i < std::size(kSettings); ++i) {
+    const auto [knob, value] = kSettings[i];
     if (best[knob] == value) continue;
     Style style = best;
     style[knob] = value;
     blocker.apply(style);
     const double cycles = estimate_cycles(blocking);
-    if (cycles < 0.98 * blocking.cycles) best = style, blocking.cycles = cycles;
+    if (cycles >= 0.98 * blocking.cycles) continue;
+    best = style, blocking.cycles = cycles;
+    blocking.choice |= 1 << (kCandidateBits + i);
   }
   blocker.apply(best);
 }
 
 // Returns the position of the cheapest blocking. The longer the step, the more of them it refines.
-std::size_t cheapest(std::vector<Blocking>& blockings) {
+std::size_t cheapest(std::vector<Blocking>& blockings, double least_for_search = kSearchOne) {
   const auto best = [&] {
     return std::min_element(
         blockings.begin(), blockings.end(),
@@ -91,8 +121,8 @@ std::size_t cheapest(std::vector<Blocking>& blockings) {
   };
   for (Blocking& blocking : blockings) choose_blocks(blocking, false);
   const double least = best()->cycles;
-  if (least >= kLeastForSearch) {
-    const double bound = least * (least < 8 * kLeastForSearch ? 1.2 : 4);
+  if (least >= least_for_search) {
+    const double bound = least * (least < kSearchAll ? 1.2 : 4);
     for (Blocking& blocking : blockings) {
       if (blocking.cycles <= bound) choose_blocks(blocking, true);
     }
@@ -135,7 +165,12 @@ std::vector<Index> lay_out_for(const Candidate& candidate, Contraction& c) {
 
 std::vector<Index> faster_layout(const Contraction& contraction) {
   // The given layout is the one that users expect, so another must be clearly better.
-  const double least = 0.96 * choose_blocking(contraction, Route::kFastest).cycles - 3000;
+  if (double(size(contraction.batch)) * size(contraction.m) * size(contraction.n) *
+          size(contraction.k) <
+      4096)
+    return {};
+  std::vector<Blocking> given = describe_all(contraction, Route::kFastest);
+  const double least = 0.96 * given[cheapest(given, kSearchAll)].cycles - 3000;
   if (least <= 0) return {};
   std::vector<Blocking> blockings;
   std::vector<std::vector<Index>> orders;
@@ -145,7 +180,7 @@ std::vector<Index> faster_layout(const Contraction& contraction) {
     orders.push_back(lay_out_for(candidate, changed));
     blockings.push_back(describe(changed, candidate.form, candidate.swapped));
   }
-  const std::size_t best = cheapest(blockings);
+  const std::size_t best = cheapest(blockings, kSearchAll);
   return blockings[best].cycles < least ? orders[best] : std::vector<Index>{};
 }
 
@@ -156,19 +191,29 @@ Route route_of(const Blocking& blocking) {
 }
 
 Blocking choose_blocking(const Contraction& contraction, Route route) {
-  std::vector<Blocking> blockings;
-  for (const Candidate& candidate : kCandidates) {
-    if (!is_worth_trying(candidate, contraction, route)) continue;
-    if (TUNE(only, -1) >= 0 && TUNE(only, -1) != &candidate - kCandidates) continue;
-    Blocking blocking = describe(contraction, candidate.form, candidate.swapped);
-    if (route == Route::kFastest || route_of(blocking) == route)
-      blockings.push_back(std::move(blocking));
-  }
+  std::vector<Blocking> blockings = describe_all(contraction, route);
+  if (blockings.empty()) blockings = describe_all(contraction, Route::kFastest);
 #ifdef DOTGEN_TUNING
-  if (blockings.empty() && route == Route::kFastest) throw std::exception();
+  if (blockings.empty()) throw std::exception();
 #endif
-  if (blockings.empty()) return choose_blocking(contraction, Route::kFastest);
   return std::move(blockings[cheapest(blockings)]);
+}
+
+Blocking chosen_blocking(const Contraction& contraction, Choice choice) {
+  const std::size_t position = choice & ((1 << kCandidateBits) - 1);
+  if (choice < 0 || position >= std::size(kCandidates) ||
+      !accepts(kCandidates[position], contraction))
+    return choose_blocking(contraction, Route::kFastest);
+  Blocking blocking =
+      describe(contraction, kCandidates[position].form, kCandidates[position].swapped);
+  Blocker blocker(blocking);
+  Style style = blocker.usual_style();
+  for (std::size_t i = 0; i < std::size(kSettings); ++i) {
+    if (choice >> (kCandidateBits + i) & 1) style[kSettings[i].first] = kSettings[i].second;
+  }
+  blocker.apply(style);
+  blocking.choice = choice, blocking.cycles = estimate_cycles(blocking);
+  return blocking;
 }
 
 }  // namespace dotgen

@@ -81,8 +81,8 @@ Schedule make_schedule(Blocking& b) {
     ++s.levels;
   }
   const Index affordable = (kScratchBytes - s.parts_bytes()) / thread_scratch_bytes(b, s);
-  s.threads =
-      static_cast<int>(std::clamp<Index>(std::min(affordable, s.units() * s.parts), 1, s.threads));
+  s.threads = static_cast<int>(std::clamp<Index>(
+      std::min({affordable, s.units() * s.parts, Index{machine().threads}}), 1, s.threads));
   return s;
 }
 

@@ -72,12 +72,14 @@ Transfer::Transfer(Direction direction, std::vector<Leg> legs, const Panels& pan
   }
   panels.legs ? plan_panels(std::move(axes), size, panels)
               : plan_dense(std::move(axes), size, direction);
+  moves_runs_ = kernel_ == machine().moves->runs(copy_.piece_bytes);
+  is_one_run_ = moves_runs_ && inner_.size() * cross_.size() * outer_.size() == 1;
   if (without_sign(array_dtype) == without_sign(buffer_dtype)) return;
 
   const Moves& moves = *machine().moves;
   convert_ =
       gathers ? moves.convert(array_dtype, buffer_dtype) : moves.convert(buffer_dtype, array_dtype);
-  if (inner_.size() * cross_.size() * outer_.size() == 1) {
+  if (is_one_run_) {
     kernel_ = nullptr;
     elements_ = copy_.piece_bytes / size;
   } else {
@@ -86,17 +88,27 @@ Transfer::Transfer(Direction direction, std::vector<Leg> legs, const Panels& pan
 }
 
 void Transfer::plan_dense(Axes axes, Index size, Direction direction) {
-  // What is contiguous on both sides moves as one piece.
-  for (auto axis = axes.begin(); axis != axes.end();) {
-    if (axis->source != size || axis->target != size) {
-      ++axis;
-      continue;
+  // Takes out the axes that make one run of the target with this step in the source.
+  const auto take_run = [&](bool repeats) {
+    Index bytes = size;
+    for (auto axis = axes.begin(); axis != axes.end();) {
+      if (axis->target != bytes || axis->source != (repeats ? 0 : bytes)) {
+        ++axis;
+        continue;
+      }
+      bytes *= axis->extent;
+      axes.erase(axis);
+      axis = axes.begin();
     }
-    size *= axis->extent;
-    axes.erase(axis);
-    axis = axes.begin();
+    return bytes;
+  };
+  copy_.piece_bytes = size = take_run(false);
+  if (size == 1 || size == 2 || size == 4 || size == 8) copy_.piece_bytes = take_run(true);
+  if (copy_.piece_bytes > size) {
+    finish(std::move(axes), false, direction);
+    kernel_ = machine().moves->fill(size);
+    return;
   }
-  copy_.piece_bytes = size;
 
   const auto starts = [&](Index Axis::* side) {
     return std::any_of(axes.begin(), axes.end(),

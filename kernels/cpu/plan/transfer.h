@@ -37,6 +37,26 @@ class Transfer {
   // The size of `staging`, which holds the block in the array's dtype and the buffer's layout.
   Index staging_bytes() const { return staging_bytes_; }
 
+  // Whether the block in the array is byte for byte what the buffer would hold.
+  bool is_identity() const { return is_one_run_ && !convert_; }
+
+  // Whether the array takes the buffer's bytes in runs long enough to be worth a call each.
+  bool has_long_runs() const {
+    return is_identity() || (moves_runs_ && !convert_ && copy_.piece_bytes >= 512);
+  }
+
+  // Calls `move(source_offset, target_offset, bytes)` for each of those runs.
+  template <class Move>
+  void for_each_run(const Move& move) const {
+    for (const Offsets& o : outer_) {
+      for (const Offsets& c : cross_) {
+        for (const Offsets& i : inner_) {
+          move(o.source + c.source + i.source, o.target + c.target + i.target, copy_.piece_bytes);
+        }
+      }
+    }
+  }
+
   void gather(const char* array, char* staging, char* buffer, Lookahead& ahead) const {
     if (!convert_) return kernel_(copy_, array, buffer, ahead);
     if (kernel_) kernel_(copy_, array, staging, ahead);
@@ -59,6 +79,7 @@ class Transfer {
 
   CopyKernel kernel_ = nullptr;  // null where the conversion can use the array itself
   Copy copy_{};
+  bool moves_runs_ = false, is_one_run_ = false;
   Convert convert_ = nullptr;
   Index elements_ = 0, staging_bytes_ = 0;
   std::vector<Offsets> inner_{{0, 0}}, cross_{{0, 0}}, outer_{{0, 0}};

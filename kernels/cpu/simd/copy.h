@@ -81,6 +81,33 @@ CopyKernel find_runs(Index piece_bytes) {
   }
 }
 
+template <class T>
+void fill_runs(const Copy& shared, const char* source, char* target, Lookahead& ahead) {
+  const Copy copy = shared;  // stores cannot alias this one
+  const Index bytes = copy.piece_bytes;
+  for (Index o = 0; o < copy.outer.size; ++o) {
+    for (Index c = 0; c < copy.cross.size; ++c) {
+      for (Index i = 0; i < copy.inner.size; ++i) {
+        const Offsets outer = copy.outer.at[o], cross = copy.cross.at[c], inner = copy.inner.at[i];
+        const auto value =
+            splat<Vector<T>>(load<T>(source + outer.source + cross.source + inner.source));
+        char* const to = target + outer.target + cross.target + inner.target;
+        advance(ahead, 4 + bytes / 32);
+        Index at = 0;
+        for (; at + kVectorBytes <= bytes; at += kVectorBytes) store(to + at, value);
+        if (at < bytes) store_first(to + at, value, bytes - at);
+      }
+    }
+  }
+}
+
+CopyKernel find_fill(Index size) {
+  return size == 1   ? fill_runs<uint8_t>
+         : size == 2 ? fill_runs<uint16_t>
+         : size == 4 ? fill_runs<uint32_t>
+                     : fill_runs<uint64_t>;
+}
+
 // Interleaves the low or high halves of each 16 bytes, which hold `Count` elements.
 template <int Count, int Half>
 struct Interleave {

@@ -1,4 +1,4 @@
-// activation(alpha * sum + beta * addend), in place on a contiguous buffer.
+// activation(alpha * sum + beta * addend), on contiguous buffers.
 #pragma once
 
 #include "simd/functions.h"
@@ -6,17 +6,23 @@
 namespace dotgen {
 namespace {
 
-// Replaces each vector x of `sums` with `update(x, y)`, where y is the same vector of `other`.
+struct Buffers {
+  const char *sums, *other;
+  char* target;
+  Index count;
+};
+
+// Stores `update(x, y)` for each vector x of the sums, where y is the same vector of the other.
 template <class T, class Update>
-DOTGEN_INLINE void update_each(char* sums, const char* other, Index count, const Update& update) {
+DOTGEN_INLINE void update_each(const Buffers at, const Update& update) {
   using V = Vector<T>;
-  const Index bytes = count * sizeof(T);
+  const Index bytes = at.count * sizeof(T);
   for (Index i = 0; i < bytes; i += kVectorBytes) {
-    const bool is_whole = i + kVectorBytes <= bytes;
-    const V x = is_whole ? load<V>(sums + i) : load_first<V>(sums + i, bytes - i);
-    const V y = is_whole ? load<V>(other + i) : load_first<V>(other + i, bytes - i);
+    const bool is_whole = __builtin_expect(i + kVectorBytes <= bytes, 1);
+    const V x = is_whole ? load<V>(at.sums + i) : load_first<V>(at.sums + i, bytes - i);
+    const V y = is_whole ? load<V>(at.other + i) : load_first<V>(at.other + i, bytes - i);
     const V result = update(x, y);
-    is_whole ? store(sums + i, result) : store_first(sums + i, result, bytes - i);
+    is_whole ? store(at.target + i, result) : store_first(at.target + i, result, bytes - i);
   }
 }
 
@@ -26,26 +32,23 @@ DOTGEN_INLINE T value_of(const Factor& factor) {
 }
 
 // The definitions are those of dotgen/core/activations.py. T is uint32_t for int32.
-template <class T>
-void activate(const Epilogue& epilogue, char* sums, Index count) {
+template <class T, class Apply>
+void activate(const Epilogue& epilogue, const Apply& apply) {
   using V = Vector<T>;
   using Signed = Vector<std::conditional_t<std::is_integral_v<T>, int32_t, T>>;
   const V a = splat<V>(value_of<T>(epilogue.activation_alpha));
   const V b = splat<V>(value_of<T>(epilogue.activation_beta));
-  const auto apply = [&](auto function) {
-    update_each<T>(sums, sums, count, [&](V x, V) { return function(x); });
-  };
   const auto rectify = [](V x) { return Signed(x) < 0 ? V{} : x; };
   switch (epilogue.activation) {
     case Activation::kRelu:
       if (a[0] == 0) return apply(rectify);
-      return apply([&](V x) { return Signed(x) < 0 ? a * x : x; });
+      return apply([=](V x) { return Signed(x) < 0 ? a * x : x; });
     case Activation::kSquare:
       return apply([](V x) { return x * x; });
     case Activation::kLinear:
-      return apply([&](V x) { return a * x + b; });
+      return apply([=](V x) { return a * x + b; });
     case Activation::kBoundedRelu:
-      return apply([&](V x) { return Signed(rectify(x)) > Signed(a) ? a : rectify(x); });
+      return apply([=](V x) { return Signed(rectify(x)) > Signed(a) ? a : rectify(x); });
     default:
       break;
   }
@@ -59,15 +62,15 @@ void activate(const Epilogue& epilogue, char* sums, Index count) {
       case Activation::kTanh:
         return apply([](V x) { return F::tanh(x); });
       case Activation::kElu:
-        return apply([&](V x) { return x < 0 ? a * F::expm1(F::at_most(x, 0)) : x; });
+        return apply([=](V x) { return x < 0 ? a * F::expm1(F::at_most(x, 0)) : x; });
       case Activation::kSoftRelu:
-        return apply([&](V x) { return rectify(x) + F::log1p(F::exp(-F::abs(x))); });
+        return apply([=](V x) { return rectify(x) + F::log1p(F::exp(-F::abs(x))); });
       case Activation::kLogistic:
         return apply([](V x) { return F::logistic(x); });
       case Activation::kExp:
         return apply([](V x) { return F::exp(x); });
       case Activation::kSwish:
-        return apply([&](V x) { return x * F::logistic(a * x); });
+        return apply([=](V x) { return x * F::logistic(a * x); });
       default:
         break;
     }
@@ -75,15 +78,17 @@ void activate(const Epilogue& epilogue, char* sums, Index count) {
 }
 
 template <class T>
-void finish_real(const Epilogue& epilogue, char* sums, const char* addend, Index count) {
+void finish_real(const Epilogue& epilogue, const char* sums, const char* addend, char* target,
+                 Index count) {
   using V = Vector<T>;
   const T alpha = value_of<T>(epilogue.alpha), beta = value_of<T>(epilogue.beta);
-  if (addend) {
-    update_each<T>(sums, addend, count, [=](V x, V y) { return alpha * x + beta * y; });
-  } else if (alpha != 1) {
-    update_each<T>(sums, sums, count, [=](V x, V) { return alpha * x; });
-  }
-  if constexpr (std::is_floating_point_v<T> || sizeof(T) == 4) activate<T>(epilogue, sums, count);
+  const auto apply = [&](auto function) {
+    update_each<T>({sums, addend ? addend : sums, target, count},
+                   [=](V x, V y) { return function(addend ? alpha * x + beta * y : alpha * x); });
+  };
+  if (epilogue.activation == Activation::kNone || (sizeof(T) != 4 && std::is_integral_v<T>))
+    return apply([](V x) { return x; });
+  if constexpr (sizeof(T) == 4 || std::is_floating_point_v<T>) activate<T>(epilogue, apply);
 }
 
 struct SwapParts {
@@ -91,7 +96,8 @@ struct SwapParts {
 };
 
 template <class T>
-void finish_complex(const Epilogue& epilogue, char* sums, const char* addend, Index count) {
+void finish_complex(const Epilogue& epilogue, const char* sums, const char* addend, char* target,
+                    Index count) {
   using V = Vector<T>;
   const auto scaled_by = [](const Factor& factor) {
     V imag;
@@ -102,16 +108,13 @@ void finish_complex(const Epilogue& epilogue, char* sums, const char* addend, In
     return [=](V x) { return is_one ? x : real * x + imag * shuffle<SwapParts>(x, x); };
   };
   const auto alpha = scaled_by(epilogue.alpha), beta = scaled_by(epilogue.beta);
-  if (addend) {
-    update_each<T>(sums, addend, 2 * count, [&](V x, V y) { return alpha(x) + beta(y); });
-  } else {
-    update_each<T>(sums, sums, 2 * count, [&](V x, V) { return alpha(x); });
-  }
+  update_each<T>({sums, addend ? addend : sums, target, 2 * count},
+                 [=](V x, V y) { return addend ? alpha(x) + beta(y) : alpha(x); });
 }
 
-void finish_bool(const Epilogue&, char* sums, const char* addend, Index count) {
+void finish_bool(const Epilogue&, const char* sums, const char* addend, char* target, Index count) {
   using V = Vector<uint8_t>;
-  update_each<uint8_t>(sums, addend ? addend : sums, count,
+  update_each<uint8_t>({sums, addend ? addend : sums, target, count},
                        [](V x, V y) { return V((x | y) != 0) & 1; });
 }
 

@@ -117,12 +117,16 @@ using Convert = void (*)(const char* source, char* target, Index count);
 // Turns `groups` x terms x `width` narrow elements into `groups` x `width` lanes. Returns whether
 // the block needs the arithmetic that keeps subnormals.
 using Condense = bool (*)(const char* source, char* target, Index groups, Index width);
-using Finish = void (*)(const Epilogue&, char* sums, const char* addend, Index count);
+// `addend` may be null, and `target` may be `sums`.
+using Finish = void (*)(const Epilogue&, const char* sums, const char* addend, char* target,
+                        Index count);
 
 struct Moves {
   CopyKernel (*runs)(Index piece_bytes);  // 0 if the lengths differ
   // For a copy whose inner entries are neighbours in the target, and cross entries in the source.
   CopyKernel (*transpose)(const Copy&);
+  // For a copy whose pieces each repeat one element of this size.
+  CopyKernel (*fill)(Index size);
   Convert (*convert)(DType source, DType target);
   Condense (*condense)(Arithmetic);
   Finish (*finish)(DType accumulator);

@@ -8,7 +8,7 @@
 namespace dotgen {
 namespace {
 
-constexpr Moves kMoves{find_runs,     find_transpose, find_convert,
+constexpr Moves kMoves{find_runs,     find_transpose, find_fill,     find_convert,
                        find_condense, find_finish,    find_conjugate};
 
 }  // namespace

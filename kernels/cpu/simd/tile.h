@@ -56,6 +56,8 @@ DOTGEN_KERNEL void tile(const Product& product, const Patch& patch, const Pointe
               DOTGEN_UNROLL for (int c = 0; c < C; ++c) {
                 b_vectors[c] = load<V>(panel + b_at + c * kVectorBytes);
               }
+              if constexpr (kVectorBytes == 32 && R * C >= 12)
+                __builtin_prefetch(panel + b_at + 512);
               DOTGEN_UNROLL for (int r = 0; r < R; ++r) {
                 const auto factor = A::broadcast(a_rows[r] + a_at);
                 DOTGEN_UNROLL for (int c = 0; c < C; ++c) {
