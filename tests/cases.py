@@ -35,8 +35,11 @@ class Case(NamedTuple):
             if out is not None:
                 assert got is out, "the result is not out"
                 out[...] = old
-            elif (order := self.options.get("order", "K")) in "CF":
+                continue
+            if (order := self.options.get("order", "K")) in "CF":
                 assert np.asarray(got).flags[f"{order}_CONTIGUOUS"], f"the result is not in {order} order"
+            if np.ndim(got) and (len(self.operands) > 1 or not np.may_share_memory(got, self.stores[0])):
+                got[...] = 77  # the next result may get this memory, and must not find its values there
         assert all(map(np.array_equal, self.stores, before)), "memory outside the result was written"
 
     def __str__(self):
@@ -68,7 +71,8 @@ def random_case(seed, number, work=20_000, elements=None, dtypes=DTYPES):
         operand = store = values(rng, shape, dtype, small)
         if not plain:
             operand, store = scatter(rng, operand, aliased=True, irregular=True)
-        operands.append(operand)
+        twins = [x for x in operands if (x.shape, x.dtype) == (operand.shape, operand.dtype)]
+        operands.append(twins[0] if twins and rng.random() < 0.3 else operand)
         stores.append(store)
     if rng.random() < 0.35:
         sizes = reference.label_sizes(terms, operands)

@@ -25,7 +25,16 @@ FLAGS = [
 ]
 
 # Left out: the tests that cap or measure memory, which AddressSanitizer's own mappings would upset.
-TESTS = ["conformance/test_arithmetic.py", "conformance/test_arrays.py", "conformance/test_out.py"]
+TESTS = [
+    "conformance/test_arithmetic.py",
+    "conformance/test_arrays.py",
+    "conformance/test_conv.py",
+    "conformance/test_out.py",
+    "routes/test_native_numerics.py",
+    "unit/test_call_cache.py",
+    "unit/test_chains.py",
+    "unit/test_planner_search.py",
+]
 RUNS = [
     ["-m", "tests.soak", "cpu", "--seed", "1", "--seconds", "40"],
     ["-m", "pytest", "-q", "--capture=sys", "-k", "not cuda and not numpy", *(f"tests/{t}" for t in TESTS)],

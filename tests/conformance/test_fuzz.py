@@ -1,14 +1,20 @@
-"""Whatever stands in the place of a spec, an axis or an option, the call returns or raises a DotgenError."""
+"""Whatever stands in for a spec, an option or a saved graph, the call returns or raises a DotgenError."""
 
 import random
+import re
+import struct
 import time
+import zlib
 from decimal import Decimal
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 
 import dotgen
+from dotgen.graph import Graph
 from tests.arrays import values
+from tests.isolated import ROOT, memory_capped, needs_linux, run_isolated
 from tests.reference import assert_same
 
 PIECES = [
@@ -100,3 +106,34 @@ def test_any_value_of_an_argument_is_taken_or_refused(full):
     for value in [*ODDITIES, *(oddity(rng) for _ in range(5000 if full else 300))]:
         for call in calls:
             outcome(call, value)
+
+
+def load_altered_graphs(path, count):
+    """Alter a saved graph's text, and mend its header so that the reader gets past the checksum."""
+    rng, header = random.Random(0), struct.Struct("<8sIQQI")
+    saved = (ROOT / "tests" / "unit" / "format1.graph").read_bytes()
+    magic, version, text_bytes, constant_bytes, _ = header.unpack_from(saved)
+    text, constants = saved[header.size :][:text_bytes], saved[header.size + text_bytes :]
+    tokens = re.findall(rb"\w+|.", text, re.DOTALL)
+    numbers = [b"0", b"-1", b"65", b"2147483648", b"9" * 13, b"9" * 19, b"9" * 5000, b"1e999", b"nan", b"0.5"]
+    strays = [b"", b"\0", b"\xff", b"(" * 5000, b"[" * 5000, b"1," * 5000, b"None", b"'", b"()", b"[]"]
+    numeric = [n for n, token in enumerate(tokens) if token.isdigit()]
+    loaded = 0
+    for _ in range(count):
+        altered = list(tokens)
+        for _ in range(rng.randint(1, 2)):
+            if rng.random() < 0.5:
+                altered[rng.choice(numeric)] = rng.choice(numbers)
+            else:
+                altered[rng.randrange(len(tokens))] = rng.choice(rng.choice([tokens, strays]))
+        text = b"".join(altered)
+        fields = magic, version, len(text), constant_bytes, zlib.crc32(text + constants)
+        Path(path).write_bytes(header.pack(*fields) + text + constants)
+        with memory_capped(200 * 2**20):
+            loaded += outcome(Graph.load, path) is not None
+    assert 0 < loaded < count
+
+
+@needs_linux
+def test_any_saved_graph_loads_or_is_refused_with_little_memory(tmp_path, full):
+    run_isolated(load_altered_graphs, str(tmp_path / "altered"), 30_000 if full else 1500)

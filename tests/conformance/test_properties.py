@@ -118,3 +118,25 @@ def test_transpose_is_numpys(a, data):
     shuffled = st.permutations(range(-1, a.ndim - 1))
     got = agree("transpose", a, data.draw(st.none() | shuffled | AXES))
     assert got is None or not a.size or np.shares_memory(got, a)
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 2**16))
+def test_a_call_does_not_depend_on_the_calls_before_it(seed):
+    """The calls differ in one respect at a time, as those that a cache could confuse do."""
+    rng = np.random.default_rng(seed)
+    square = values(0, (6, 6), "int32", whole=True)
+    arrays = [square, square.T, square[::-1], square + 1, square.astype("float32"), square.astype(">i4")]
+    choices = {
+        "spec": ["ij,jk,ij,jk->ik", "ij,jk,ij,jk->ki", "ij,jk,kl,lm->im"],
+        **dict.fromkeys(range(4), arrays),
+        "alpha": [1, 1.0, True, -1, -2, 2],  # hash(-1) == hash(-2)
+        "dtype": [None, float, "float64", complex],
+        "order": ["K", "F"],
+    }
+    call = {name: options[0] for name, options in choices.items()}
+    for _ in range(20):
+        name = list(choices)[rng.integers(len(choices))]
+        call[name] = choices[name][rng.integers(len(choices[name]))]
+        options = {name: call[name] for name in ("alpha", "dtype", "order")}
+        reference.check(dotgen.einsum, call["spec"], *(call[n] for n in range(4)), **options)
