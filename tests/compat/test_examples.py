@@ -20,8 +20,8 @@ def test_an_example_checks_its_answer_and_prints_both_times(path, capsys):
 
 @pytest.mark.skipif(not find_spec("pyscf"), reason="needs pyscf")
 def test_pyscf_ccsd_gives_the_same_energy_with_dotgen():
-    """The example compares the energies, to 1e-9. It patches NumPy, so it gets a process of its own."""
+    """The example compares the energies, to 1e-9. A process of its own keeps OpenMP to one thread."""
     environment = {**os.environ, "PYTHONPATH": str(EXAMPLES.parent), "OMP_NUM_THREADS": "1"}
     done = subprocess.run([sys.executable, PYSCF, "1"], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert int(re.search(r"'lib.einsum': (\d+)", done.stdout)[1]) > 100
+    assert int(re.search(r"dotgen .* in (\d+) calls", done.stdout)[1]) > 100
