@@ -63,7 +63,7 @@ def _space_of(value: Any) -> Space | None:
     if isinstance(value, np.ndarray):
         return HOST
     find = DEVICE_ARRAYS.get(type(value))
-    if find is None and "cupy" in sys.modules and isinstance(value, sys.modules["cupy"].ndarray):
+    if find is None and isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ())):
         from dotgen.interop.cupy import space_of
 
         find = DEVICE_ARRAYS[type(value)] = space_of

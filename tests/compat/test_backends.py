@@ -25,8 +25,8 @@ def network(request):
 
 
 @pytest.fixture
-def _only_dotgen(monkeypatch):
-    """Fail unless dotgen was called."""
+def calls(monkeypatch):
+    """The calls that reach dotgen."""
     calls = []
 
     def counting(*arguments):
@@ -35,14 +35,10 @@ def _only_dotgen(monkeypatch):
 
     contract = dotgen.api.contract
     monkeypatch.setattr(dotgen.api, "contract", counting)
-    yield
-    assert calls
+    return calls
 
 
-pytestmark = pytest.mark.usefixtures("_only_dotgen")
-
-
-def test_opt_einsum_contracts_with_dotgen(network):
+def test_opt_einsum_contracts_with_dotgen(network, calls):
     spec, arrays, wanted = network
     assert_same(opt_einsum.contract(spec, *arrays, backend="dotgen"), wanted)
     assert_same(opt_einsum.contract(spec, *arrays, backend="dotgen", optimize=False), wanted)
@@ -53,25 +49,28 @@ def test_opt_einsum_contracts_with_dotgen(network):
         out = np.empty_like(wanted)
         opt_einsum.contract(spec, *arrays, backend="dotgen", out=out)
         assert_same(out, wanted)
+    assert calls
 
 
-def test_opt_einsum_keeps_the_gradients_of_tensors():
+def test_opt_einsum_keeps_the_gradients_of_tensors(calls):
     torch = pytest.importorskip("torch")
     a = torch.ones(2, 2, requires_grad=True)
     opt_einsum.contract("ij,jk,kl->li", a, a, a, backend="dotgen").sum().backward()
     assert a.grad.tolist() == [[12, 12], [12, 12]]
+    assert calls
 
 
 @pytest.mark.filterwarnings("ignore:Couldn't:UserWarning")
-def test_cotengra_contracts_with_dotgen(network):
+def test_cotengra_contracts_with_dotgen(network, calls):
     cotengra = pytest.importorskip("cotengra")
     spec, arrays, wanted = network
     assert_same(cotengra.einsum(spec, *arrays, optimize="greedy", backend="dotgen"), wanted)
+    assert calls
 
 
 @pytest.mark.filterwarnings("ignore:Couldn't:UserWarning")
 @pytest.mark.parametrize("label", ["i", "j"])
-def test_cotengra_slices_with_dotgen(label):
+def test_cotengra_slices_with_dotgen(label, calls):
     cotengra = pytest.importorskip("cotengra")
     spec, *shapes = NETWORKS[0]
     arrays = [values(0, shape, np.dtype(np.float64), whole=True) for shape in shapes]
@@ -80,19 +79,21 @@ def test_cotengra_slices_with_dotgen(label):
     assert_same(tree.contract(arrays, backend="dotgen"), wanted)
     got, exponent = tree.contract(arrays, backend="dotgen", strip_exponent=True)
     np.testing.assert_allclose(got * 10**exponent, wanted, atol=1e-9)
+    assert calls
 
 
-def test_autoray_finds_dotgens_functions():
+def test_autoray_finds_dotgens_functions(calls):
     autoray = pytest.importorskip("autoray")
     a, b = np.arange(6).reshape(2, 3), np.arange(12).reshape(3, 4)
     assert_same(autoray.do("einsum", "ij,jk", a, b, like="dotgen"), a @ b)
     assert_same(autoray.do("tensordot", a, b, 1, like="dotgen"), a @ b)
     assert_same(autoray.do("matmul", a, b, like="dotgen"), a @ b)
     assert_same(autoray.do("transpose", a, (1, 0), like="dotgen"), a.T)
+    assert calls
 
 
 @pytest.mark.parametrize("lazy", [False, True])
-def test_xarray_dot_takes_dotgen_as_its_backend(lazy):
+def test_xarray_dot_takes_dotgen_as_its_backend(lazy, calls):
     xarray = pytest.importorskip("xarray")
     a = xarray.DataArray(np.arange(24.0).reshape(2, 3, 4), dims=["time", "y", "x"], coords={"time": [5, 6]})
     b = xarray.DataArray(np.arange(8.0).reshape(4, 2), dims=["x", "time"])
@@ -103,3 +104,4 @@ def test_xarray_dot_takes_dotgen_as_its_backend(lazy):
     got = xarray.dot(a, b, dim="x", backend="dotgen")
     assert (got.chunks is not None) == lazy
     xarray.testing.assert_identical(got, wanted)
+    assert calls

@@ -75,6 +75,7 @@ def test_a_cuda_array_without_cupy_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     with pytest.raises(dotgen.DotgenError, match="cuda13 or cuda12"):
         dotgen.einsum("i->", Foreign(SimpleNamespace(__dlpack_device__=lambda: (2, 0))))
+    assert dotgen.einsum("i->", [1, 2]) == 3
 
 
 @pytest.mark.parametrize("name", ["csr_array", "coo_matrix", "dok_array"])
