@@ -1,8 +1,15 @@
-"""The planner: chains of thousands of operands, the search for a few, and the price of a memory limit."""
+"""The planner: published networks, chains of thousands of operands, and the price of a memory limit.
 
+The networks' orders are set beside opt_einsum's, and with `--library cotengra` beside cotengra's too.
+"""
+
+import json
 from itertools import pairwise
+from math import log10, prod, sqrt
+from pathlib import Path
 
 import numpy as np
+import opt_einsum
 import pytest
 
 import dotgen
@@ -10,6 +17,49 @@ from bench.timing import time_once, time_warm
 from dotgen.core.rates import Rates
 from dotgen.planner.network import Network
 from dotgen.planner.search import find_order
+
+NETWORKS = sorted((Path(__file__).parent / "networks").glob("*.json"))
+# An order is run if it has at most this many multiply-adds, and elements in an intermediate.
+RUNNABLE = 5e10, 2**28
+
+
+def measure(spec, shapes, path):
+    """Return the multiply-adds and the largest intermediate of a path, as opt_einsum counts them."""
+    _, info = opt_einsum.contract_path(spec, *shapes, shapes=True, optimize=path)
+    steps = (set(step[2]) - set(",->") for step in info.contraction_list)
+    return sum(prod(info.size_dict[label] for label in step) for step in steps), info.largest_intermediate
+
+
+def peers_of(spec, shapes, library):
+    """Yield each peer's name, its path, and its compiled expression."""
+    path = opt_einsum.contract_path(spec, *shapes, shapes=True)[0]
+    yield "opt_einsum", path, opt_einsum.contract_expression(spec, *shapes, optimize=path)
+    if library == "cotengra":
+        import cotengra
+
+        tree = cotengra.einsum_tree(spec, *shapes, optimize="auto")
+        yield "cotengra", tree.get_path(), cotengra.einsum_expression(spec, *shapes, optimize=tree)
+
+
+@pytest.mark.filterwarnings("ignore:Couldn't import")
+@pytest.mark.parametrize("file", NETWORKS, ids=[file.stem for file in NETWORKS])
+def test_network_search(benchmark, pytestconfig, file):
+    network = json.loads(file.read_text(encoding="utf-8"))
+    spec, shapes = network["spec"], [tuple(shape) for shape in network["shapes"]]
+    planned = benchmark.pedantic(lambda: dotgen.plan(spec, *shapes, shapes=True), rounds=1)
+    rng = np.random.default_rng(0)
+    arrays = [(0.5 + rng.random(shape)) / sqrt(prod(shape)) for shape in shapes]
+    engines = [("dotgen", planned.path, planned), *peers_of(spec, shapes, pytestconfig.getoption("library"))]
+    results = []
+    for name, path, call in engines:
+        multiply_adds, largest = measure(spec, shapes, path)
+        benchmark.extra_info[f"{name} log10 multiply-adds"] = log10(multiply_adds)
+        if multiply_adds <= RUNNABLE[0] and largest <= RUNNABLE[1]:
+            results.append(call(*arrays))
+            warm = min(time_once(lambda call=call: call(*arrays))[1] for _ in range(2))
+            benchmark.extra_info[f"{name} run ms"] = warm * 1e3
+    for result in results[1:]:
+        np.testing.assert_allclose(results[0], result, rtol=1e-9)
 
 
 def chain(count, smallest, largest):

@@ -92,7 +92,7 @@ def _draw_edges(ax: Any, summary: Summary, points: dict[int, Point], few: bool) 
             weights.append(log10(prod(shape) or 1))
     weights = [weight - min(weights) for weight in weights] if few else weights
     heaviest = max(1, *weights)
-    widths = [(1 if few else 0.4) + (3.5 if few else 2.5) * weight / heaviest for weight in weights]
+    widths = [(1 if few else 0.4) + (3.5 if few else 1.6) * weight / heaviest for weight in weights]
     ax.add_collection(LineCollection(edges, linewidths=widths, colors="#b4b2ab", joinstyle="round", zorder=1))
 
 

@@ -83,13 +83,18 @@ class _Dask:
 
     def __init__(self, job: Job, client: Any) -> None:
         self._job, self._client = job, client
-        if not client.nthreads():
-            client.wait_for_workers(1)
+        self._sent = self._scattered()
         self.workers = max(1, sum(client.nthreads().values()))
-        self._scatter()
 
-    def _scatter(self) -> None:
-        (self._sent,) = self._client.scatter([self._job], broadcast=True, hash=False)
+    def _scattered(self) -> Any:
+        def scatter() -> Any:
+            self._client.wait_for_workers(1)
+            return self._client.scatter([self._job], broadcast=True, hash=False)[0]
+
+        for _ in range(RESENDS):
+            with suppress(OSError):  # a worker has died, and the scheduler does not know yet
+                return scatter()
+        return scatter()
 
     def submit(self, index: int) -> Any:
         from concurrent.futures import CancelledError, Future
@@ -108,7 +113,7 @@ class _Dask:
             with suppress(CancelledError):
                 return future.result()
             if self._sent.status != "finished":
-                self._scatter()
+                self._sent = self._scattered()
             future = self.submit(index)
         return future.result()
 

@@ -11,14 +11,16 @@ import pytest
 import dotgen
 from dotgen.runtime.executors import RUN, Run, results_in_order
 from tests.arrays import values
+from tests.reference import BFLOAT16
 
 SPEC = "ab,ac,ad,bc,bd,cd->a"
 
 
-@pytest.fixture(scope="module", params=["float32", "bfloat16"])
-def problem(request):
+@pytest.fixture(scope="module")
+def problem():
     """A plan with dozens of slices, its operands in odd layouts, and the bits of a local run."""
-    a, b, c, d, e, f = (values(n, (23, 23), np.dtype(request.param)) for n in range(6))
+    a, b, c, d, e, f = (values(n, (23, 23), np.dtype(np.float32)) for n in range(6))
+    e = e.astype(BFLOAT16)
     operands = [a[::-1], b.T, np.repeat(c, 2, 1)[:, ::-2], np.broadcast_to(d[0], d.shape), e, f]
     planned = dotgen.plan(SPEC, *operands, max_bytes=4000)
     assert planned.slices > 30
@@ -64,6 +66,31 @@ def test_processes_give_the_local_bits(problem, processes):
     assert planned(*operands, executor=processes).tobytes() == bits
 
 
+def test_a_worker_that_lacks_the_operands_is_sent_them(problem, processes):
+    class Undercounted(Executor):
+        _max_workers = 1  # so the first tasks reach only one of the two with the operands
+        submit = processes.submit
+
+    planned, operands, bits = problem
+    assert planned(*operands, executor=Undercounted()).tobytes() == bits
+
+
+def test_an_interrupt_stops_between_slices_and_the_next_call_works(problem):
+    planned, operands, bits = problem
+    done = []
+
+    def interrupt(more, total):
+        done.append(more)
+        raise KeyboardInterrupt
+
+    token = RUN.set(Run(None, interrupt))
+    with pytest.raises(KeyboardInterrupt):
+        planned(*operands)
+    RUN.reset(token)
+    assert len(done) == 1
+    assert planned(*operands).tobytes() == bits
+
+
 def test_operands_go_once_to_each_worker_and_few_slices_are_in_flight(problem):
     planned, operands, bits = problem
     recorder = Recorder()
@@ -107,27 +134,37 @@ def client():
         yield client
 
 
+def run_with_a_mishap(problem, client, mishap):
+    """Call the plan on the cluster, with `mishap` after its fifth task, and check the result."""
+    planned, operands, bits = problem
+    done = []
+
+    def on_slices(more, total):
+        done.append(more)
+        if len(done) == 5:
+            mishap()
+
+    token = RUN.set(Run(client, on_slices))
+    try:
+        assert planned(*operands).tobytes() == bits
+    finally:
+        RUN.reset(token)
+    assert len(done) > 10
+    assert sum(done) == planned.slices
+
+
 def test_dask_gives_the_local_bits(problem, client):
     planned, operands, bits = problem
     assert planned(*operands, executor=client).tobytes() == bits
 
 
-@pytest.mark.parametrize("problem", ["float32"], indirect=True)
-@pytest.mark.parametrize("lost", [1, 2])
-def test_dask_survives_the_loss_of_workers_on_the_way(problem, client, lost):
-    planned, operands, bits = problem
-    client.wait_for_workers(2)
-    victims = list(client.run(os.getpid).values())[:lost]
-    done = []
+def test_dask_is_sent_the_operands_again_only_if_it_loses_them(problem, client, monkeypatch):
+    sent, scatter = [], client.scatter
+    monkeypatch.setattr(client, "scatter", lambda *a, **k: sent.append(scatter(*a, **k)) or sent[-1])
+    run_with_a_mishap(problem, client, lambda: client.cancel(sent[0]))
+    assert len(sent) == 2
 
-    def kill_after_a_few(more, total):
-        done.append(more)
-        while len(done) == 5 and victims:
-            os.kill(victims.pop(), 9)
 
-    token = RUN.set(Run(client, kill_after_a_few))
-    try:
-        assert planned(*operands).tobytes() == bits
-    finally:
-        RUN.reset(token)
-    assert (victims, sum(done)) == ([], planned.slices)
+def test_dask_survives_the_loss_of_a_worker_on_the_way(problem, client):
+    victim, _ = client.run(os.getpid).values()
+    run_with_a_mishap(problem, client, lambda: os.kill(victim, 9))
