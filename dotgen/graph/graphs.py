@@ -1,8 +1,10 @@
 """`Graph`: some outputs, the inputs that they need, and a distinct name for each node between."""
 
+import gc
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -54,8 +56,9 @@ class Graph:
             fold_exclude: Ops, activations and names of nodes that are not to be folded into constants.
             fold_max_bytes: No larger value is folded.
         """
-        outputs = optimize_graph(self.outputs, self._folding(fold_exclude, fold_max_bytes))
-        graph = Graph(_with_names(outputs, [node.name for node in self.outputs]), self.inputs)
+        with _collector_paused():
+            outputs = optimize_graph(self.outputs, self._folding(fold_exclude, fold_max_bytes))
+            graph = Graph(_with_names(outputs, [node.name for node in self.outputs]), self.inputs)
         graph._is_optimized, graph._unread = True, self._unread
         return graph
 
@@ -115,6 +118,18 @@ class Graph:
         if "einsum" in excluded:  # by the time of folding, an einsum has become these
             excluded |= {"dot_general", "sum"}
         return Folding(frozenset(excluded), int(min(limit, 2**63)))
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Nodes form no cycles, yet making many of them sets off sweeps of the program's whole heap."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _nodes(what: str, given: Any) -> list[Node]:

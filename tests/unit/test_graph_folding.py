@@ -1,5 +1,6 @@
 """Execution order, folding, pruning, cutting, and the names that survive them."""
 
+import gc
 import sys
 
 import numpy as np
@@ -89,6 +90,7 @@ def test_constants_fold_unless_they_are_excluded_or_too_large(options, folds):
 def test_a_bad_limit_on_folding_is_refused(options):
     with pytest.raises(dotgen.DotgenError, match=next(iter(options))):
         scaled_sum().optimize(**options)
+    assert gc.isenabled()
 
 
 def test_an_einsum_of_constants_folds_unless_it_is_excluded():
