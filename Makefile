@@ -14,8 +14,9 @@ NATIVE := $(shell find kernels -name '*.cpp' -o -name '*.h')
 run: $(VENV)/dotgen.done
 	$(BIN)/dotgen run 'bqhd,bkhd->bhqk' 8x256x12x64 8x256x12x64 $(if $(CUDA),--device cuda)
 
+# BLAS threads that wait for a core beside other test processes make each small product take milliseconds.
 test: $(VENV)/test.done $(VENV)/cuda-checks.done
-	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal
 
 lint: $(VENV)/lint.done
 	$(BIN)/ruff check .

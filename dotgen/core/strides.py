@@ -70,3 +70,18 @@ def may_overlap_itself(shape: Sequence[int], strides: Sequence[int]) -> bool:
     return len(
         set(map(sum, product(*([n * stride for n in range(extent)] for stride, extent in loops))))
     ) < prod(shape)
+
+
+def diagonal_steps(targets: Sequence[int]) -> tuple[list[tuple[int, int]], list[int]]:
+    """Return the pairs of axes to take diagonals of, then the permutation, that send axis i to `targets[i]`.
+
+    Each diagonal goes last, as in NumPy and torch.
+    """
+    axes, pairs = list(targets), []
+    for target in targets:
+        while axes.count(target) > 1:
+            first = axes.index(target)
+            second = axes.index(target, first + 1)
+            pairs.append((first, second))
+            axes = [*axes[:first], *axes[first + 1 : second], *axes[second + 1 :], target]
+    return pairs, sorted(range(len(axes)), key=axes.__getitem__)

@@ -12,6 +12,7 @@ from dotgen.backends.cpu.memory import Array, address_of, empty
 from dotgen.backends.interface import Backend
 from dotgen.core.dtypes import DType
 from dotgen.core.memory import out_of_memory
+from dotgen.core.strides import diagonal_steps
 
 
 class _Strided:
@@ -67,14 +68,10 @@ def regular_copy(array: Array) -> Array:
 
 def diagonal_view(array: Array, targets: Sequence[int]) -> Array:
     """Return the view whose axis `targets[i]` follows axis i, with the `base` that NumPy would give it."""
-    view, axes = array, list(targets)
-    for target in targets:
-        while axes.count(target) > 1:
-            first = axes.index(target)
-            second = axes.index(target, first + 1)
-            view = view.diagonal(0, first, second)
-            axes = [*axes[:first], *axes[first + 1 : second], *axes[second + 1 :], target]
-    view = view.transpose(sorted(range(len(axes)), key=axes.__getitem__))
-    if view.ndim < array.ndim and array.flags.writeable:
+    view, (pairs, permutation) = array, diagonal_steps(targets)
+    for pair in pairs:
+        view = view.diagonal(0, *pair)
+    view = view.transpose(permutation)
+    if pairs and array.flags.writeable:
         view.flags.writeable = True
     return view

@@ -10,6 +10,7 @@ import torch
 
 from dotgen.core.dtypes import DType
 from dotgen.core.errors import GradientError
+from dotgen.core.strides import diagonal_steps
 from dotgen.frontend.options import Options, checked
 from dotgen.interop.arrays import gather
 from dotgen.interop.handlers import Contract, Request
@@ -131,14 +132,10 @@ def _reversed(tensor: Any) -> Any:
 
 def _diagonal(tensor: Any, targets: Axes) -> Any:
     """Return the view whose axis `targets[i]` follows axis i."""
-    axes = list(targets)
-    for target in targets:
-        while axes.count(target) > 1:
-            first = axes.index(target)
-            second = axes.index(target, first + 1)
-            tensor = tensor.diagonal(0, first, second)
-            axes = [*axes[:first], *axes[first + 1 : second], *axes[second + 1 :], target]
-    return tensor.permute(sorted(range(len(axes)), key=axes.__getitem__))
+    pairs, permutation = diagonal_steps(targets)
+    for pair in pairs:
+        tensor = tensor.diagonal(0, *pair)
+    return tensor.permute(permutation)
 
 
 @dataclass(slots=True)
