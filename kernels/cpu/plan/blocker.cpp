@@ -86,10 +86,13 @@ void Blocker::leave_work_for_all_threads() {
   if (threads == 1) return;
   const Index items = b_.form == Form::kLanes ? ceil_div(total[kBatch], lanes_) : total[kBatch];
   share_[kBatch] = ceil_div(total[kBatch], std::min(items, 2 * threads));
-  // Square pieces pack least. Cutting the sum costs a buffer of results, so it must be far longer.
+  // Rows are the cheapest to cut, until b is packed for too few of them. Cutting the sum costs a
+  // buffer of results, so it must be far longer.
   for (Index pieces = items; pieces < 2 * threads; pieces *= 2) {
-    Group longest = share_[kRows] >= share_[kCols] ? kRows : kCols;
-    if (share_[kSum] > 4 * share_[longest]) longest = kSum;
+    Group longest =
+        share_[kRows] >= std::min(share_[kCols], std::max<Index>(128, share_[kCols] / 4)) ? kRows
+                                                                                          : kCols;
+    if (share_[kSum] > 4 * std::max(share_[kRows], share_[kCols])) longest = kSum;
     share_[longest] = ceil_div(share_[longest], 2);
   }
 }
@@ -132,7 +135,7 @@ void Blocker::apply(const Style& style) {
 bool Blocker::is_worth_fetching(Array array) const {
   const Index l2_bytes = machine().l2_bytes;
   if (!(TUNE(pf, 7) >> array & 1)) return false;
-  if (b_.bytes[array] <= TUNE(pfmin, 2) * l2_bytes ||
+  if (b_.bytes[array] <= TUNE(pfmin, 16) * l2_bytes / 8 || b_.is_streamed(array) ||
       64 * b_.block_lines(array) > l2_bytes / TUNE(pfmax, 4))
     return false;
   if (b_.form != Form::kTile) return true;

@@ -3,6 +3,7 @@
 
 #include "machine.h"
 #include "plan/blocking.h"
+#include "plan/tuning.h"
 
 namespace dotgen {
 namespace {
@@ -99,7 +100,8 @@ Blocking describe(const Contraction& c, Form form, bool swapped) {
       blocking.bytes[array] *= loop.stride[array] ? loop.extent : 1;
   }
   Numbers& numbers = blocking.numbers = choose_numbers(c, blocking);
-  for (int cols = 1, rows = kMaxTileRows; cols <= kMaxTileCols && form != Form::kCopy; ++cols) {
+  for (int cols = 1, rows = TUNE(maxrows, kMaxTileRows);
+       cols <= kMaxTileCols && form != Form::kCopy; ++cols) {
     while (rows > 0 && !numbers.find(form, numbers.arithmetic, rows, cols)) --rows;
     numbers.tile_rows[cols] = rows;
   }
@@ -156,6 +158,13 @@ Index Blocking::block_run(Array array) const {
     run *= next->block;
     if (next->block < next->extent) return run;
   }
+}
+
+bool Blocking::is_streamed(Array array) const {
+  if (!in_place[array] || block_run(array, across()) * size_of(dtype[array]) < 2048) return false;
+  if (form == Form::kDot) return true;
+  if (form == Form::kTile && array == kOut) return count(kRows) > 8 || count(kSum) == 1;
+  return count(kSum) <= 8 && (form == Form::kTile || count(kRows) * count(kCols) <= 4);
 }
 
 Index Blocking::block_lines(Array array) const {

@@ -64,6 +64,8 @@ struct Blocking {
   Index block_run(Array array, Group group) const;
   // Elements in a row in one block of the array, through loops of any group.
   Index block_run(Array array) const;
+  // Whether kernels walk a few long runs of the array in place, which the processor fetches best.
+  bool is_streamed(Array array) const;
   // Roughly the cache lines that a block of the array touches.
   Index block_lines(Array array) const;
   // Kernels take a block's sum in runs, each with one stride in both operands. This is their length

@@ -223,7 +223,10 @@ class Counter {
       counts[kMiddleLines] += lines, counts[kMiddleRuns] += runs;
     } else {
       const double far = std::clamp(bytes / (16 << 20), 0.0, 1.0);  // the share that is not in L3
-      if (b_.is_fetched[array]) {
+      if (b_.is_streamed(array)) {
+        counts[kStreamedLines] += lines, counts[kFarStreamedLines] += far * lines,
+            counts[kStreamedRuns] += runs;
+      } else if (b_.is_fetched[array]) {
         counts[kFetchedLines] += lines, counts[kFarFetchedLines] += far * lines,
             counts[kFetchedRuns] += runs;
       } else {
@@ -264,11 +267,11 @@ double estimate_cycles(const Blocking& blocking) {
   const Counter counter(blocking);
   double busy = 0, fetching = 0;
   for (int i = 0; i < kWeights; ++i)
-    (i < kFetchedLines ? busy : fetching) += kCycles[i] * counter.counts[i];
+    (i < kStreamedLines ? busy : fetching) += kCycles[i] * counter.counts[i];
 #ifdef DOTGEN_TUNING
   std::copy_n(counter.counts, kWeights, blocking.counts);
 #endif
-  // Lines that are fetched ahead overlap with the rest, though not perfectly.
+  // Lines that are streamed or fetched ahead overlap with the rest, though not perfectly.
   return std::sqrt(busy * busy + fetching * fetching);
 }
 

@@ -43,54 +43,60 @@ enum Weight {
   kFarLines,  // more, where it is not in L3
   kLineRuns,  // places where such lines start afresh
   kFarRuns,
-  kFetchedLines,  // from here on: what is fetched ahead
+  kStreamedLines,  // from here on: traffic that overlaps with the rest
+  kFarStreamedLines,
+  kStreamedRuns,
+  kFetchedLines,
   kFarFetchedLines,
   kFetchedRuns,
   kWeights,
 };
 
 constexpr double kCycles[kWeights] = {
-    370,    // kBlocks
-    45,     // kCopies
+    320,    // kBlocks
+    49,     // kCopies
     1.2,    // kTileCycles
-    0.61,   // kLanesCycles
-    0.4,    // kDotCycles
-    4.6,    // kRuns
-    23,     // kTiles
-    4.2,    // kLanesTiles
-    4.3,    // kDotTiles
-    3.4,    // kStores
-    4.3,    // kPartialStores
-    6.8,    // kLanesStores
-    9.1,    // kFolds
-    0.031,  // kTileLoads
-    1.8,    // kVectorLoads
-    0.31,   // kPartialLoads
-    0.99,   // kUnalignedLoads
-    1.8,    // kStridedLoads
-    0.24,   // kL2Loads
-    0.37,   // kScatteredRows
-    0.72,   // kConflicts
-    1.3,    // kPieces
-    1.7,    // kSingles
-    0.1,    // kMovedBytes
-    0.14,   // kTransposedBytes
-    1.9,    // kTransposedRows
-    0.019,  // kL2BufferBytes
-    0.11,   // kL3BufferBytes
-    0.04,   // kRevisitedBytes
-    0.17,   // kL2Lines
-    0.51,   // kMiddleLines
-    1.3,    // kMiddleRuns
-    3.9,    // kLines
-    8,      // kJumpyLines
-    0.64,   // kWrittenLines
-    9.9,    // kFarLines
-    4.9,    // kLineRuns
-    11,     // kFarRuns
-    7,      // kFetchedLines
-    14,     // kFarFetchedLines
-    1.6,    // kFetchedRuns
+    0.7,    // kLanesCycles
+    0.56,   // kDotCycles
+    5.5,    // kRuns
+    22,     // kTiles
+    1.6,    // kLanesTiles
+    6.5,    // kDotTiles
+    3.6,    // kStores
+    5.1,    // kPartialStores
+    8,      // kLanesStores
+    8.2,    // kFolds
+    0.018,  // kTileLoads
+    1.6,    // kVectorLoads
+    0.25,   // kPartialLoads
+    1,      // kUnalignedLoads
+    1.4,    // kStridedLoads
+    0.3,    // kL2Loads
+    0.4,    // kScatteredRows
+    0.96,   // kConflicts
+    1.4,    // kPieces
+    2.2,    // kSingles
+    0.11,   // kMovedBytes
+    0.15,   // kTransposedBytes
+    2.1,    // kTransposedRows
+    0.016,  // kL2BufferBytes
+    0.098,  // kL3BufferBytes
+    0.054,  // kRevisitedBytes
+    0.26,   // kL2Lines
+    0.29,   // kMiddleLines
+    1.6,    // kMiddleRuns
+    1.5,    // kLines
+    0.75,   // kJumpyLines
+    0.7,    // kWrittenLines
+    18,     // kFarLines
+    3.7,    // kLineRuns
+    21,     // kFarRuns
+    0.21,   // kStreamedLines
+    14,     // kFarStreamedLines
+    26,     // kStreamedRuns
+    7.5,    // kFetchedLines
+    12,     // kFarFetchedLines
+    2.5,    // kFetchedRuns
 };
 
 }  // namespace dotgen
