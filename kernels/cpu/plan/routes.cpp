@@ -170,7 +170,8 @@ std::vector<Index> faster_layout(const Contraction& contraction) {
       4096)
     return {};
   std::vector<Blocking> given = describe_all(contraction, Route::kFastest);
-  const double least = 0.96 * given[cheapest(given, kSearchAll)].cycles - 3000;
+  const Blocking& as_given = given[cheapest(given, kSearchAll)];
+  const double least = (as_given.in_place[kOut] ? 0.96 : 1) * as_given.cycles - 3000;
   if (least <= 0) return {};
   std::vector<Blocking> blockings;
   std::vector<std::vector<Index>> orders;

@@ -20,7 +20,11 @@ DOTGEN_KERNEL void tile(const Product& product, const Patch& patch, const Pointe
   Lookahead& ahead = *at.ahead;
   constexpr Index kStepCycles = cycles_for(R * C * A::kSumRegisters) + 2;
   // A slow pace can afford long stretches: each asks for about 12 lines.
-  const Index stretch = ahead.count ? (12 << 16) / (ahead.pace * kStepCycles + 1) + 4 : length;
+  Index stretch = ahead.count ? (12 << 16) / (ahead.pace * kStepCycles + 1) + 4 : length;
+  // A long sum asks for its tile of c a row in each stretch: all at once would hold up b's loads.
+  const Index steps = length * (runs.end - runs.begin);
+  const bool is_long = steps >= 32;
+  if (is_long && kWidth > 64 && stretch > steps / 8) stretch = steps < 64 ? 8 : steps / 8;
 
   for (Index batch = patch.batch.begin; batch < patch.batch.end; ++batch) {
     const char* const a_item = at.a + a.batch[batch];
@@ -37,12 +41,7 @@ DOTGEN_KERNEL void tile(const Product& product, const Patch& patch, const Pointe
         DOTGEN_UNROLL for (int r = 0; r < R; ++r) {
           DOTGEN_UNROLL for (int c = 0; c < C; ++c) A::clear(sums[r][c]);
         }
-        if (length >= 32) {
-          for (int r = 0; r < R; ++r) {
-            const char* const to = c_item + c_rows[r] + col;
-            DOTGEN_UNROLL for (int i = 0; i < kWidth; i += 64) __builtin_prefetch(to + i, 1);
-          }
-        }
+        int fetched_rows = is_long ? 0 : R;
 
         Index run = runs.begin;
         do {
@@ -51,13 +50,19 @@ DOTGEN_KERNEL void tile(const Product& product, const Patch& patch, const Pointe
             Index left = rest < stretch ? rest : stretch;
             rest -= left;
             advance(ahead, left * kStepCycles);
+            while (fetched_rows < R) {
+              const char* const to = c_item + c_rows[fetched_rows++] + col;
+              DOTGEN_UNROLL for (int i = 0; i <= kWidth; i += 64)
+                  __builtin_prefetch(to + i - (i == kWidth), 1);
+              if constexpr (kWidth > 64) break;
+            }
             do {
               V b_vectors[C];
               DOTGEN_UNROLL for (int c = 0; c < C; ++c) {
                 b_vectors[c] = load<V>(panel + b_at + c * kVectorBytes);
               }
               if constexpr (kVectorBytes == 32 && R * C >= 12)
-                __builtin_prefetch(panel + b_at + 512);
+                __builtin_prefetch(panel + b_at + 8 * kWidth);
               DOTGEN_UNROLL for (int r = 0; r < R; ++r) {
                 const auto factor = A::broadcast(a_rows[r] + a_at);
                 DOTGEN_UNROLL for (int c = 0; c < C; ++c) {
