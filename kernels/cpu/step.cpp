@@ -1,18 +1,12 @@
 #include "step.h"
 
 #include <algorithm>
-#include <cstdio>
 
 #include "plan/cost.h"
 #include "plan/routes.h"
-#include "plan/tuning.h"
 #include "scratch.h"
 #include "threads.h"
 #include "worker.h"
-
-#ifdef DOTGEN_TUNING
-__attribute__((visibility("default"))) double dotgen_counts[64];
-#endif
 
 namespace dotgen {
 namespace {
@@ -31,26 +25,7 @@ class BlockedStep final : public Step {
       : plan_(contraction, chosen_blocking(contraction, choice)),
         estimate_(estimate_of(plan_.blocking, plan_.schedule)),
         is_tiny_(plan_.scratch_bytes <= kStackBytes && plan_.schedule.units() == 1 &&
-                 plan_.schedule.row_blocks * plan_.schedule.sum_blocks == 1) {
-#ifdef DOTGEN_TUNING
-    const Blocking& b = plan_.blocking;
-    estimate_cycles(b);
-    std::copy_n(b.counts, 63, dotgen_counts);
-    dotgen_counts[63] = b.cycles;
-    if (!TUNE(show, 0)) return;
-    std::printf(
-        "   form %d swap %d C %d inplace %d%d%d thr %d chunks %ld parts %ld est %.3f ms shapes %u "
-        "|",
-        int(b.form), b.swapped, b.tile_cols, b.in_place[0], b.in_place[1], b.in_place[2],
-        plan_.schedule.threads, plan_.schedule.chunks, plan_.schedule.parts,
-        estimate_.seconds * 1e3, plan_.blocks.size());
-    for (const Loop& l : b.loops)
-      std::printf(" %c%ld/%ld(%ld,%ld,%ld)", "brck"[l.group], l.block, l.extent, l.stride[0],
-                  l.stride[1], l.stride[2]);
-    std::printf("\n");
-    std::fflush(stdout);
-#endif
-  }
+                 plan_.schedule.row_blocks * plan_.schedule.sum_blocks == 1) {}
 
   void run(const void* lhs, const void* rhs, const void* addend, void* out) const override {
     if (plan_.blocking.swapped) std::swap(lhs, rhs);

@@ -1,33 +1,9 @@
 // Runs the blocks of a planned step on one thread.
 #pragma once
 
-#include "plan/block.h"
-#include "plan/schedule.h"
+#include "plan/plan.h"
 
 namespace dotgen {
-
-// Everything that is worked out once for a step.
-struct Plan {
-  Plan(const Contraction& contraction, Blocking chosen);
-
-  Blocking blocking;
-  Schedule schedule;
-  Blocks blocks;
-  Nest outer, rows, sums;
-  Index end[2];  // from each operand's first element to the byte past its highest
-
-  bool fetches;            // any array ahead
-  const char* constant_a;  // for a step with no rhs
-  Epilogue epilogue;
-  Convert conjugate = nullptr, narrow = nullptr;
-  Finish finish = nullptr, add;
-
-  // Offsets into a thread's scratch.
-  struct Buffers {
-    Index staging, loaded, condensed, end;
-  } operand_buffers[2];
-  Index lines_buffer, sums_buffer, narrow_buffer, addend_buffer, staging_buffer, scratch_bytes;
-};
 
 struct Arrays {
   const char *operands[2], *addend;

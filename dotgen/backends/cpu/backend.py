@@ -20,6 +20,8 @@ except ImportError:
 else:
     HAS_EXTENSION = True
 
+_LEAST_FOR_BLAS = 128  # rows, columns and terms
+
 
 class CpuBackend:
     name = "cpu"
@@ -31,8 +33,7 @@ class CpuBackend:
         return native.faster_layout if HAS_EXTENSION and forced_route() not in ("numpy", "blas") else None
 
     def select(self, work: Work, forced: str | None = None, tune: bool = False) -> Route:
-        is_native = HAS_EXTENSION and forced != "numpy"
-        if is_native and isinstance(work, Contraction) and not (forced == "blas" and blas.accepts(work)):
+        if HAS_EXTENSION and isinstance(work, Contraction) and not _leaves_the_extension(work, forced):
             return native.select(work, forced)
         rates = self.rates(work.accumulator if isinstance(work, Contraction) else work.dtypes[-1])
         seconds = 2e-5 + work.bytes_moved / rates.bytes
@@ -62,7 +63,14 @@ class CpuBackend:
         return free_host_bytes()
 
     def rates(self, dtype: DType) -> Rates:
-        return Rates(3.2e11 / max(4, dtype.itemsize), 2e10, 2e-7)
+        return native.rates(dtype) if HAS_EXTENSION else Rates(3.2e11 / max(4, dtype.itemsize), 2e10, 2e-7)
+
+
+def _leaves_the_extension(work: Contraction, forced: str | None) -> bool:
+    if forced is not None:
+        return forced == "numpy" or (forced == "blas" and blas.accepts(work))
+    # With AVX2 or AVX-512 the packed route keeps up with OpenBLAS, and leaves no threads spinning.
+    return native.ISA == "baseline" and min(work.sizes[1:]) >= _LEAST_FOR_BLAS and blas.accepts(work)
 
 
 CPU = CpuBackend()

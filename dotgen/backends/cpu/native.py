@@ -7,8 +7,10 @@ from dotgen import _native
 from dotgen.backends.interface import Fused, Launch, Route
 from dotgen.core import activations, dtypes
 from dotgen.core.epilogue import PLAIN
-from dotgen.core.rates import Cache
+from dotgen.core.rates import Cache, Rates
 from dotgen.lowering.contraction import Contraction
+
+ISA = _native.ISA
 
 # A route's position is its code in the extension.
 ROUTES = ("stream", "small", "packed")
@@ -21,6 +23,13 @@ CACHE = Cache(_native.L2_BYTES // 2, _native.CORES, chains_products=True)
 def select(work: Contraction, forced: str | None) -> Route:
     code, seconds, scratch_bytes, choice = _native.estimate(encode(work), _ROUTE_CODES.get(forced, -1))
     return Route(ROUTES[code], work, seconds, scratch_bytes, choice)
+
+
+def rates(dtype: dtypes.DType) -> Rates:
+    # A core at 2.8 GHz multiplies 64 bytes of floats a cycle with AVX2 or AVX-512, and 16 without.
+    lanes = (64 if _native.VECTOR_BYTES > 16 else 16) / dtypes.accumulator_for(dtype).itemsize
+    per_cycle = lanes / 2 if dtype.kind == "c" else lanes
+    return Rates(2.8e9 * per_cycle * _native.CORES, 1.2e10 * min(_native.CORES, 8), 2e-7)
 
 
 def faster_layout(work: Contraction) -> tuple[int, ...]:

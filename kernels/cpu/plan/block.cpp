@@ -1,7 +1,7 @@
 #include "plan/block.h"
 
 #include <algorithm>
-#include <array>
+
 #include <tuple>
 
 #include "machine.h"
@@ -227,7 +227,9 @@ class BlockBuilder {
       operand.packed.free = rows;
     }
     if (terms == 1) return;
-    operand.has_partial_word = depth != count_[kSum];
+    const bool is_full = next == count_[kBatch] * count_[free] * count_[kSum];
+    operand.needs_zeros =
+        depth != count_[kSum] || (numbers_.arithmetic == Arithmetic::kBFloat16 && !is_full);
     operand.width = array == kA ? 1 : width;
     operand.groups = next / terms / operand.width;
     // Neighbouring integers already are a word.
@@ -308,24 +310,6 @@ Blocks::Blocks(const Blocking& blocking, const Contraction& contraction) {
                      is_sum};
     block.calls = builder.calls();
   }
-}
-
-const char* ones(const Numbers& numbers) {
-  static const auto table = [] {
-    std::array<std::array<char, 64>, kDTypeCount + 1> all{};
-    const std::vector<char> trues(64, 1);
-    for (int code = 0; code < kDTypeCount; ++code) {
-      const DType type = static_cast<DType>(code);
-      if (const Convert convert = machine().moves->convert(DType::kBool, type)) {
-        convert(trues.data(), all[code].data(), 64 / size_of(type));
-      }
-    }
-    all.back().fill(-1);
-    return all;
-  }();
-  return table[numbers.arithmetic == Arithmetic::kBits ? kDTypeCount
-                                                       : static_cast<int>(numbers.loaded)]
-      .data();
 }
 
 }  // namespace dotgen

@@ -23,7 +23,7 @@ struct Operand {
   // Where a lane holds several terms, the buffer may be condensed into a second one.
   Condense condense = nullptr;
   Index groups = 0, width = 0;
-  bool has_partial_word = false;  // whose spare terms must be 0
+  bool needs_zeros = false;  // in the spare terms of a word, and wherever else condensing looks
 };
 
 struct Result {
@@ -65,8 +65,5 @@ class Blocks {
 
 // The bit of each loop in a block's shape, or 0.
 std::vector<unsigned> ragged_bits(const Blocking& blocking);
-
-// Enough ones to fill a vector, or a word where a lane holds several terms.
-const char* ones(const Numbers& numbers);
 
 }  // namespace dotgen

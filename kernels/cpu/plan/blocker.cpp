@@ -7,7 +7,6 @@
 
 #include "machine.h"
 #include "plan/cost.h"
-#include "plan/tuning.h"
 
 namespace dotgen {
 namespace {
@@ -134,16 +133,15 @@ void Blocker::apply(const Style& style) {
 
 bool Blocker::is_worth_fetching(Array array) const {
   const Index l2_bytes = machine().l2_bytes;
-  if (!(TUNE(pf, 7) >> array & 1)) return false;
-  if (b_.bytes[array] <= TUNE(pfmin, 16) * l2_bytes / 8 || b_.is_streamed(array) ||
-      64 * b_.block_lines(array) > l2_bytes / TUNE(pfmax, 4))
+  if (b_.bytes[array] <= 2 * l2_bytes || b_.is_streamed(array) ||
+      64 * b_.block_lines(array) > l2_bytes / 4)
     return false;
   if (b_.form != Form::kTile) return true;
   // A tile with a long sum has time to fetch its own part of the result.
   if (array == kOut && b_.in_place[kOut]) return b_.count(kSum) < kLongSum;
   // Long runs that are used many times cost little to wait for, and would only crowd b out of L2.
   const Index uses = array == kA ? b_.count(kCols) : b_.total[array == kB ? kRows : kSum];
-  return uses < TUNE(uses, 256) || b_.block_run(array) * size_ < 512;
+  return uses < 256 || b_.block_run(array) * size_ < 512;
 }
 
 // Makes a block of a large array consist of whole cache lines, whichever groups its fastest loops
@@ -251,12 +249,12 @@ void Blocker::block_tiles() {
   const Index cols = b_.count(kCols);
   b_.in_place[kA] = is_usable(kA), b_.in_place[kB] = lies_across(kB),
   b_.in_place[kOut] = lies_across(kOut);
-  const Index row_size = depth + (b_.in_place[kOut] && depth >= TUNE(outrows, kLongSum) ? 0 : cols);
+  const Index row_size = depth + (b_.in_place[kOut] && depth >= kLongSum ? 0 : cols);
   Index rows = held / (batch > 1 ? 2 : 4) / row_size;
   // Where a small b is packed once for all, sums on their way out can stay in L1 as well.
   const bool has_all_of_b = cols == b_.total[kCols] && b_.count(kSum) == b_.total[kSum];
   if (has_all_of_b && !b_.in_place[kOut] && cols * depth * size_ <= 16 * kKB)
-    rows = std::min(rows, std::max(4 * tile_rows, TUNE(sums, 12) * kKB / size_ / row_size));
+    rows = std::min(rows, std::max(4 * tile_rows, 12 * kKB / size_ / row_size));
   grow(kRows, std::clamp<Index>(rows, tile_rows, 512), tile_rows);
   grow_batch(256);
   b_.tile_cols = best_tile_cols(b_, b_.count(kRows), cols);

@@ -3,7 +3,6 @@
 
 #include "machine.h"
 #include "plan/blocking.h"
-#include "plan/tuning.h"
 
 namespace dotgen {
 namespace {
@@ -100,8 +99,7 @@ Blocking describe(const Contraction& c, Form form, bool swapped) {
       blocking.bytes[array] *= loop.stride[array] ? loop.extent : 1;
   }
   Numbers& numbers = blocking.numbers = choose_numbers(c, blocking);
-  for (int cols = 1, rows = TUNE(maxrows, kMaxTileRows);
-       cols <= kMaxTileCols && form != Form::kCopy; ++cols) {
+  for (int cols = 1, rows = kMaxTileRows; cols <= kMaxTileCols && form != Form::kCopy; ++cols) {
     while (rows > 0 && !numbers.find(form, numbers.arithmetic, rows, cols)) --rows;
     numbers.tile_rows[cols] = rows;
   }

@@ -46,9 +46,6 @@ struct Blocking {
   bool in_place[kAddend];    // kernels use the array itself, and not a packed copy
   bool is_fetched[kAddend];  // each block's cache lines are asked for while the one before it runs
   int tile_cols;             // as in `FindKernel`
-#ifdef DOTGEN_TUNING
-  mutable double counts[64];
-#endif
   Choice choice;
   double cycles;  // an estimate, for one thread
 

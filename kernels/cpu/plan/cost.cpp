@@ -1,12 +1,10 @@
-// Counts what a blocking does, and weighs the counts.
+// Counts what a blocking does, and weighs the counts with plan/weights.h.
 #include "plan/cost.h"
 
 #include <algorithm>
 #include <cmath>
-#include <cstdio>
 
 #include "machine.h"
-#include "plan/tuning.h"
 #include "plan/weights.h"
 
 namespace dotgen {
@@ -248,8 +246,8 @@ class Counter {
 
 int threads_for(double cycles) {
   // A sleeping thread takes about this long to be of any use.
-  const double share = TUNE(share, 30000);
-  return static_cast<int>(std::clamp<double>(cycles / share, 1, machine().cores));
+  constexpr double kLeastShare = 30000;
+  return static_cast<int>(std::clamp<double>(cycles / kLeastShare, 1, machine().cores));
 }
 
 int best_tile_cols(const Blocking& blocking, Index rows, Index cols) {
@@ -268,9 +266,6 @@ double estimate_cycles(const Blocking& blocking) {
   double busy = 0, fetching = 0;
   for (int i = 0; i < kWeights; ++i)
     (i < kStreamedLines ? busy : fetching) += kCycles[i] * counter.counts[i];
-#ifdef DOTGEN_TUNING
-  std::copy_n(counter.counts, kWeights, blocking.counts);
-#endif
   // Lines that are streamed or fetched ahead overlap with the rest, though not perfectly.
   return std::sqrt(busy * busy + fetching * fetching);
 }

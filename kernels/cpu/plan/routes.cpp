@@ -6,7 +6,6 @@
 
 #include "plan/blocker.h"
 #include "plan/cost.h"
-#include "plan/tuning.h"
 
 namespace dotgen {
 namespace {
@@ -53,7 +52,6 @@ std::vector<Blocking> describe_all(const Contraction& contraction, Route route) 
   blockings.reserve(4);
   for (const Candidate& candidate : kCandidates) {
     if (!is_worth_trying(candidate, contraction, route)) continue;
-    if (TUNE(only, -1) >= 0 && TUNE(only, -1) != &candidate - kCandidates) continue;
     Blocking blocking = describe(contraction, candidate.form, candidate.swapped);
     blocking.choice = &candidate - kCandidates;
     if (route == Route::kFastest || route_of(blocking) == route)
@@ -79,22 +77,6 @@ constexpr double kSearchOne = 3e5, kSearchAll = 2e6;
 void choose_blocks(Blocking& blocking, bool searches) {
   Blocker blocker(blocking);
   Style best = blocker.usual_style();
-#ifdef DOTGEN_TUNING
-  if (Index seed = TUNE(style, 0)) {
-    std::srand(seed);
-    for (int i = std::rand() % 6; i > 0; --i) {
-      auto s = kSettings[std::rand() % 16];
-      best[s.first] = s.second;
-    }
-    searches = false;
-  }
-  for (int k = 0; k < kKnobs; ++k) {
-    char name[] = "T_k0";
-    name[3] += k;
-    if (const char* v = std::getenv(name)) best[k] = std::atol(v), searches = false;
-  }
-  if (!TUNE(search, 1)) searches = false;
-#endif
   blocker.apply(best);
   blocking.cycles = estimate_cycles(blocking);
   if (!searches) return;
@@ -164,11 +146,9 @@ std::vector<Index> lay_out_for(const Candidate& candidate, Contraction& c) {
 }  // namespace
 
 std::vector<Index> faster_layout(const Contraction& contraction) {
+  const Contraction& c = contraction;
+  if (double(size(c.batch)) * size(c.m) * size(c.n) * size(c.k) < 4096) return {};
   // The given layout is the one that users expect, so another must be clearly better.
-  if (double(size(contraction.batch)) * size(contraction.m) * size(contraction.n) *
-          size(contraction.k) <
-      4096)
-    return {};
   std::vector<Blocking> given = describe_all(contraction, Route::kFastest);
   const Blocking& as_given = given[cheapest(given, kSearchAll)];
   const double least = (as_given.in_place[kOut] ? 0.96 : 1) * as_given.cycles - 3000;
@@ -194,9 +174,6 @@ Route route_of(const Blocking& blocking) {
 Blocking choose_blocking(const Contraction& contraction, Route route) {
   std::vector<Blocking> blockings = describe_all(contraction, route);
   if (blockings.empty()) blockings = describe_all(contraction, Route::kFastest);
-#ifdef DOTGEN_TUNING
-  if (blockings.empty()) throw std::exception();
-#endif
   return std::move(blockings[cheapest(blockings)]);
 }
 

@@ -5,7 +5,6 @@
 #include "machine.h"
 #include "plan/block.h"
 #include "plan/cost.h"
-#include "plan/tuning.h"
 
 namespace dotgen {
 namespace {
@@ -57,8 +56,7 @@ Schedule make_schedule(Blocking& b) {
   if (!is_inexact(b.numbers.sums)) s.radix = s.sum_blocks;
   if (s.sum_blocks > s.radix) b.in_place[kOut] = false;
 
-  const Index chunk_bytes =
-      std::min((b.in_place[kOut] ? TUNE(chunk, 4) : 1) * kMB, 8 * kMB / s.threads);
+  const Index chunk_bytes = std::min((b.in_place[kOut] ? 4 : 1) * kMB, 8 * kMB / s.threads);
   s.chunks = s.sum_blocks == 1
                  ? s.row_blocks
                  : ceil_div(s.row_blocks, std::max<Index>(1, chunk_bytes / s.slot_bytes));

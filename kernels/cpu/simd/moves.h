@@ -4,6 +4,7 @@
 #include "simd/convert.h"
 #include "simd/copy.h"
 #include "simd/epilogue.h"
+#include "simd/transpose.h"
 
 namespace dotgen {
 namespace {

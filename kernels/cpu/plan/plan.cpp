@@ -1,0 +1,94 @@
+#include "plan/plan.h"
+
+#include <algorithm>
+#include <array>
+
+#include "machine.h"
+
+namespace dotgen {
+namespace {
+
+// Enough ones to fill a vector, or a word where a lane holds several terms.
+const char* ones(const Numbers& numbers) {
+  static const auto table = [] {
+    std::array<std::array<char, 64>, kDTypeCount + 1> all{};
+    const std::vector<char> trues(64, 1);
+    for (int code = 0; code < kDTypeCount; ++code) {
+      const DType type = static_cast<DType>(code);
+      if (const Convert convert = machine().moves->convert(DType::kBool, type)) {
+        convert(trues.data(), all[code].data(), 64 / size_of(type));
+      }
+    }
+    all.back().fill(-1);
+    return all;
+  }();
+  return table[numbers.arithmetic == Arithmetic::kBits ? kDTypeCount
+                                                       : static_cast<int>(numbers.loaded)]
+      .data();
+}
+
+}  // namespace
+
+Plan::Plan(const Contraction& contraction, Blocking chosen)
+    : blocking(std::move(chosen)),
+      schedule(make_schedule(blocking)),
+      blocks(blocking, contraction),
+      outer(blocking, {kCols, kBatch}),
+      rows(blocking, {kRows}),
+      sums(blocking, {kSum}),
+      constant_a(ones(blocking.numbers)),
+      epilogue(contraction.epilogue) {
+  const Moves& moves = *machine().moves;
+  const DType accumulator = contraction.accumulator, sums_dtype = blocking.numbers.sums;
+  add = moves.finish(sums_dtype);
+  // A bool's epilogue also turns each true byte into 1.
+  if (!blocking.is_plain || accumulator == DType::kBool) finish = moves.finish(accumulator);
+  if (blocking.form == Form::kCopy) {
+    if (contraction.conjugate_lhs && is_complex(accumulator))
+      conjugate = moves.conjugate(accumulator);
+  } else if (size_of(sums_dtype) != size_of(accumulator)) {
+    narrow = moves.convert(sums_dtype, accumulator == DType::kBool ? DType::kUInt8 : accumulator);
+  }
+
+  scratch_bytes = 0;
+  const auto reserve = [&](Index bytes) {
+    const Index offset = scratch_bytes;
+    if (bytes) scratch_bytes += round_up(bytes, 64) + 64;  // a dot reads up to a vector further
+    return offset;
+  };
+  const auto most = [&](const auto& bytes_of) {
+    Index bytes = 0;
+    for (unsigned shape = 0; shape < blocks.size(); ++shape)
+      bytes = std::max(bytes, bytes_of(blocks[shape]));
+    return bytes;
+  };
+  for (Array array : {kA, kB}) {
+    Buffers& buffers = operand_buffers[array];
+    buffers.staging =
+        reserve(most([&](const Block& b) { return b.operands[array]->transfer.staging_bytes(); }));
+    buffers.loaded = reserve(most([&](const Block& b) { return b.operands[array]->buffer_bytes; }));
+    buffers.condensed = reserve(most([&](const Block& b) {
+      const Operand& operand = *b.operands[array];
+      return operand.condense ? 4 * operand.groups * operand.width : 0;
+    }));
+
+    end[array] = 1;
+    for (const Loop& loop : blocking.loops)
+      end[array] += std::max<Index>(0, loop.stride[array]) * (loop.extent - 1);
+    end[array] *= size_of(blocking.dtype[array]);
+  }
+  const Index lines = most([](const Block& b) -> Index {
+    return b.operands[kA]->lines.size() + b.operands[kB]->lines.size() + b.result->lines.size();
+  });
+  fetches = lines > 0;
+  lines_buffer = reserve(lines * sizeof(char*));
+  const bool has_sums = !blocking.in_place[kOut] && blocking.form != Form::kCopy;
+  sums_buffer = reserve(has_sums ? schedule.levels * schedule.chunk_bytes() : 0);
+  narrow_buffer = reserve(narrow ? schedule.slot_bytes : 0);
+  addend_buffer = reserve(blocking.dtype[kAddend] != DType::kNone ? schedule.slot_bytes : 0);
+  staging_buffer = reserve(most([](const Block& b) {
+    return std::max(b.result->out.staging_bytes(), b.result->addend.staging_bytes());
+  }));
+}
+
+}  // namespace dotgen
