@@ -24,8 +24,10 @@ DEVICE void fill_row_tables(const Arguments& arguments, const RowTables& tables,
 #pragma unroll 1
   for (u32 row = thread_index(); row < Side::rows; row += Config::threads) {
     const Place place = locate(arguments, arguments.groups[1 + From], first + row);
-    set_table_entry(tables.operand, row,
-                    batch.offsets[From] + (place.exists ? place.offsets[From] : 0));
+    if (row % rows_per_entry<Side> == 0) {
+      set_table_entry(tables.operand, row / rows_per_entry<Side>,
+                      batch.offsets[From] + (place.exists ? place.offsets[From] : 0));
+    }
     // The batch counts once, with m.
     const Index out = place.offsets[kOut] + (From == kLhs ? batch.offsets[kOut] : 0);
     set_table_entry(tables.out, stored_at<Side>(row), place.exists ? out : kNoRow);
@@ -41,11 +43,14 @@ template <class Config>
 struct KTables {
   static constexpr u32 window = Config::window, bytes = 2 * window * sizeof(Index);
   static_assert(window % Config::depth == 0 && window >= Config::stages * Config::depth);
+  static constexpr u32 lhs_step = ks_per_entry<typename Config::M>;
+  static constexpr u32 rhs_step = ks_per_entry<typename Config::N>;
   u32 lhs;
   Index first, length;
 
   DEVICE u32 at(int operand, Index k) const {
-    return lhs + operand * bytes + static_cast<u32>(k) % (2 * window) * sizeof(Index);
+    const u32 entry = static_cast<u32>(k) % (2 * window) / (operand == kLhs ? lhs_step : rhs_step);
+    return lhs + operand * bytes + entry * sizeof(Index);
   }
 
   DEVICE void fill(const Arguments& arguments, Index start) const {
@@ -53,8 +58,8 @@ struct KTables {
     for (Index k = start + thread_index(); k < lesser(start + window, length + Config::depth);
          k += Config::threads) {
       const Place place = locate(arguments, arguments.groups[3], k < length ? first + k : 0);
-      store_shared(at(kLhs, k), place.offsets[kLhs]);
-      store_shared(at(kRhs, k), place.offsets[kRhs]);
+      if (k % lhs_step == 0) store_shared(at(kLhs, k), place.offsets[kLhs]);
+      if (k % rhs_step == 0) store_shared(at(kRhs, k), place.offsets[kRhs]);
     }
   }
 };

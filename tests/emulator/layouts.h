@@ -1,5 +1,5 @@
 // Which element each lane holds in mma.sync and ldmatrix, from the PTX manual's figures.
-// layouts_against_cute.cpp checks every function here against CuTe.
+// tests/routes/test_cuda_layouts.py checks every function here against CuTe.
 #pragma once
 
 struct Cell {

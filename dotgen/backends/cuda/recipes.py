@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple, Protocol
 
 from dotgen.backends.cuda.device import Gemm, Properties
-from dotgen.backends.cuda.loops import VECTOR_BYTES, Loops
+from dotgen.backends.cuda.loops import ADDEND, LHS, OUT, RHS, VECTOR_BYTES, Loops
 from dotgen.lowering.contraction import Contraction, Work
 
 # After lhs, rhs, addend and out: the address 0, and then each piece of scratch memory.
@@ -94,6 +94,11 @@ def chain(parts: Sequence[tuple[Recipe, tuple[int, ...]]], scratch: Sequence[int
         stages += [Stage(call, tuple([places[n] for n in taken])) for call, taken in recipe.stages]
         sizes += recipe.scratch
     return Recipe(tuple(stages), tuple(sizes))
+
+
+def with_operands_swapped(candidate: Candidate) -> Candidate:
+    """Return a candidate for the step that `rewrites.swapped` was given."""
+    return candidate._replace(recipe=lambda: chain([(candidate.recipe(), (RHS, LHS, ADDEND, OUT))]))
 
 
 def fastest(candidates: Sequence[Candidate]) -> Candidate:

@@ -7,6 +7,13 @@
 
 #include "tiled/layout.cuh"
 
+// Along its vectors an operand has a table entry only for the first element of each, so that a warp
+// reads neighbouring entries.
+template <class Side>
+constexpr u32 ks_per_entry = Side::loads_along_k ? Side::width : 1;
+template <class Side>
+constexpr u32 rows_per_entry = Side::loads_along_k ? 1 : Side::width;
+
 template <class Config, class Side, class Stored, int From>
 struct Loader {
   using Tile = Layout<Side, Config::depth>;
@@ -45,8 +52,8 @@ struct Loader {
     Index along[columns];
 #pragma unroll
     for (int column = 0; column < columns; ++column) {
-      along[column] = along_k ? table_entry(k_table, k + k_step(0, column))
-                              : table_entry(row_table, row + row_step(0, column));
+      along[column] =
+          table_entry(along_k ? k_table : row_table, sweep.chunk + column * Threads::across);
     }
     // The table is read in batches, since a load cannot pass a copy that was issued before it.
     constexpr int batch = lesser(rounds, 8);

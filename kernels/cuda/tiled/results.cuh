@@ -30,22 +30,36 @@ struct Results {
   using Across = Either<along_m, typename Config::N, typename Config::M>;
   static constexpr int width = Config::out_width;
 
+  // A narrow result with a simple epilogue is finished first, so that less goes through the tile.
+  static constexpr bool early = Config::finishes_early;
+  using Staged = Either<early, Out, Partial>;
+
   static constexpr u32 at(u32 line, u32 position) {
-    return line * Config::out_pitch + position * sizeof(Partial);
+    return line * Config::out_pitch + position * sizeof(Staged);
+  }
+
+  static DEVICE Out finished(const Arguments& arguments, Partial sum, Index addend) {
+    return finish<Config>(arguments, convert<typename Config::Sum>(sum),
+                          load_element<Addend, kAddend>(arguments, addend));
   }
 
   template <class Positions, class Lines>
-  static DEVICE void stage(const Math& math, const Positions& positions, const Lines& lines,
-                           u32 tile) {
-    constexpr int run = Along::lead > 1 ? 1 : lesser<int>(Positions::run, 16 / sizeof(Partial));
+  static DEVICE void stage(const Arguments& arguments, const Math& math, const Positions& positions,
+                           const Lines& lines, u32 tile) {
+    constexpr int run = Along::lead > 1 ? 1 : lesser<int>(Positions::run, 16 / sizeof(Staged));
 #pragma unroll
     for (int y = 0; y < Lines::count; ++y) {
 #pragma unroll
       for (int x = 0; x < Positions::count; x += run) {
-        Vector<Partial, run> sums;
+        Vector<Staged, run> sums;
 #pragma unroll
         for (int i = 0; i < run; ++i) {
-          sums.items[i] = along_m ? math.sum(x + i, y) : math.sum(y, x + i);
+          const Partial sum = along_m ? math.sum(x + i, y) : math.sum(y, x + i);
+          if constexpr (early) {
+            sums.items[i] = finished(arguments, sum, 0);
+          } else {
+            sums.items[i] = sum;
+          }
         }
         store_shared(tile + at(stored_at<Across>(lines.row(y)), stored_at<Along>(positions.row(x))),
                      sums);
@@ -72,15 +86,17 @@ struct Results {
         if (!sweep.covers(round)) continue;
         const u32 line = sweep.line + round * Threads::down;
         const Index start = table_entry(across.out, line);
-        const auto sums = load_shared<Vector<Partial, width>>(tile + at(line, position));
+        const auto sums = load_shared<Vector<Staged, width>>(tile + at(line, position));
         if (start == kNoRow) continue;
         const Index addend = is_present<Addend> ? table_entry(across.addend, line) : 0;
         Vector<Out, width> run;
 #pragma unroll
         for (int i = 0; i < width; ++i) {
-          run.items[i] =
-              finish<Config>(arguments, convert<typename Config::Sum>(sums.items[i]),
-                             load_element<Addend, kAddend>(arguments, addend + addends[i]));
+          if constexpr (early) {
+            run.items[i] = sums.items[i];
+          } else {
+            run.items[i] = finished(arguments, sums.items[i], addend + addends[i]);
+          }
         }
         store_run<Out>(arguments, start + out, run);
       }
@@ -90,9 +106,9 @@ struct Results {
   static DEVICE void write(const Arguments& arguments, const Math& math, u32 tile,
                            const RowTables& m, const RowTables& n) {
     if constexpr (along_m) {
-      stage(math, math.rows, math.columns, tile);
+      stage(arguments, math, math.rows, math.columns, tile);
     } else {
-      stage(math, math.columns, math.rows, tile);
+      stage(arguments, math, math.columns, math.rows, tile);
     }
     barrier();
     store(arguments, tile, along_m ? m : n, along_m ? n : m);

@@ -1,6 +1,7 @@
 """Many tiny products, and permutations and outer products of short or odd modes, through shared memory."""
 
 from dataclasses import dataclass
+from math import lcm
 from typing import ClassVar
 
 from dotgen.backends.cuda import roofline
@@ -23,7 +24,7 @@ from dotgen.backends.cuda.loops import (
     summed_loops,
     vector_width,
 )
-from dotgen.backends.cuda.recipes import Call, Candidate, Grid, Setting, chain, single
+from dotgen.backends.cuda.recipes import Call, Candidate, Grid, Setting, single, with_operands_swapped
 from dotgen.backends.cuda.routes.boxes import box_of, shared_strides
 from dotgen.backends.cuda.routes.rewrites import swapped
 from dotgen.backends.cuda.trial import with_loops
@@ -101,7 +102,9 @@ def _sharing_threads(box: Loops) -> int:
     """Return the most threads with which all of a thread's results take the same rhs, or 0."""
     last = max([n + 1 for n, loop in enumerate(box) if loop.strides[RHS]], default=0)
     period = count(box[:last])
-    return _THREADS // period * period
+    whole_sectors = lcm(period, 8)
+    step = whole_sectors if _THREADS % whole_sectors <= _THREADS // 8 else period
+    return _THREADS // step * step
 
 
 def _slots(items: int, threads: int = _THREADS) -> int:
@@ -112,9 +115,8 @@ def candidates(work: Contraction, setting: Setting) -> list[Candidate]:
     _, m, n, k = work.sizes
     if k > _THREADS:
         return []
-    arrays = (LHS, RHS, ADDEND, OUT)
     if n > m:
-        (work, setting), arrays = swapped(work, setting), (RHS, LHS, ADDEND, OUT)
+        return list(map(with_operands_swapped, candidates(*swapped(work, setting))))
     sizes, kept, summed = itemsizes_of(work), kept_loops(work), summed_loops(work)
     # With padding, every stage must fit in shared memory.
     nbytes = min(_BOX_BYTES, setting.properties.shared_bytes // (2 * _STAGES))
@@ -137,7 +139,7 @@ def candidates(work: Contraction, setting: Setting) -> list[Candidate]:
         return kernel.call(work, box, boxes, blocks * setting.properties.processors)
 
     seconds = _seconds(work, kernel, box, boxes, resident, setting)
-    return [Candidate(name, seconds, lambda: chain([(single(call()), arrays)]))]
+    return [Candidate(name, seconds, lambda: single(call()))]
 
 
 def _most_results(work: Contraction) -> int:

@@ -2,8 +2,8 @@
 
 from dotgen.backends.cuda import roofline
 from dotgen.backends.cuda.device import Gemm, Matrix, Properties
-from dotgen.backends.cuda.loops import ADDEND, LHS, OUT, RHS, VECTOR_BYTES, ceil_div, modes_of, round_up
-from dotgen.backends.cuda.recipes import Candidate, LibraryCall, Recipe, Setting, Stage
+from dotgen.backends.cuda.loops import LHS, RHS, VECTOR_BYTES, ceil_div, modes_of, round_up
+from dotgen.backends.cuda.recipes import Candidate, LibraryCall, Setting, single, with_operands_swapped
 from dotgen.backends.cuda.routes.rewrites import swapped
 from dotgen.backends.cuda.trial import laid_out
 from dotgen.core import dtypes
@@ -25,13 +25,12 @@ _MISALIGNED_HALF_SHARE = 0.25
 def candidates(work: Contraction, setting: Setting) -> list[Candidate]:
     if work.rhs_dtype is None or not (work.m and work.n):
         return []
-    arrays = (LHS, RHS, ADDEND, OUT)
     if abs(work.n[0].out) < abs(work.m[0].out):
-        (work, setting), arrays = swapped(work, setting), (RHS, LHS, ADDEND, OUT)
+        return list(map(with_operands_swapped, candidates(*swapped(work, setting))))
     gemm = as_gemm(work)
     if gemm is None:
         return []
-    recipe = Recipe((Stage(LibraryCall(gemm, work), arrays),))
+    recipe = single(LibraryCall(gemm, work))
     aligned = min(setting.alignment) >= VECTOR_BYTES
     return [
         Candidate("cublas", _seconds(gemm, work.bytes_moved, aligned, setting.properties), lambda: recipe)

@@ -29,7 +29,7 @@ from dotgen.backends.cuda.loops import (
 from dotgen.backends.cuda.recipes import NOTHING, SCRATCH, Candidate, Setting, chain, fastest
 from dotgen.backends.cuda.routes import cublas, tiled, unpacked
 from dotgen.backends.cuda.routes.rewrites import finishing, with_alignment, without_epilogue
-from dotgen.backends.cuda.routes.tiles import common_half, math_for
+from dotgen.backends.cuda.routes.tile_math import common_half, math_for
 from dotgen.core import dtypes
 from dotgen.core.dtypes import DType
 from dotgen.core.epilogue import PLAIN

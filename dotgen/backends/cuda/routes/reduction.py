@@ -1,7 +1,7 @@
 """Sums, dots and matrix-vector products, and the second pass of any sum that is split between blocks."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 from dotgen.backends.cuda import roofline
@@ -34,12 +34,13 @@ from dotgen.backends.cuda.recipes import (
     Call,
     Candidate,
     Grid,
+    Recipe,
     Setting,
     chain,
     fastest,
     single,
 )
-from dotgen.backends.cuda.routes.rewrites import through_scratch, with_alignment
+from dotgen.backends.cuda.routes.rewrites import Split, split_of, with_alignment
 from dotgen.backends.cuda.routes.stream import BROADCAST, CONTIGUOUS, GATHERED, access_of
 from dotgen.backends.cuda.trial import laid_out, with_loops
 from dotgen.lowering.contraction import Contraction, Work
@@ -119,44 +120,28 @@ def candidates(work: Contraction, setting: Setting) -> list[Candidate]:
     length = max(_LEAST_ROUNDS * round_steps, round_up(ceil_div(steps, max(1, wanted)), round_steps))
     splits = ceil_div(steps, length)
     if splits > 1:
-
-        def first_pass(
-            partial: Contraction, setting: Setting, stride: int
-        ) -> tuple[float, Callable[[], Call]]:
-            kernel, walk = _arranged(partial, setting)
-            return _seconds(partial, kernel, walk, splits, setting), lambda: kernel.call(
-                partial, walk, length, stride
-            )
-
-        found.append(in_two_passes("reduction", work, setting, splits, first_pass))
+        split, scratch = split_of(work), with_alignment(setting, OUT)
+        first, parts = _arranged(split.partial, scratch)
+        seconds = _seconds(split.partial, first, parts, splits, scratch)
+        call = partial(first.call, split.partial, parts, length, split.stride)
+        found.append(
+            in_two_passes(Candidate("reduction", seconds, lambda: single(call())), split, splits, setting)
+        )
     return found
 
 
-def in_two_passes(
-    name: str,
-    work: Contraction,
-    setting: Setting,
-    splits: int,
-    first_pass: Callable[[Contraction, Setting, int], tuple[float, Callable[[], Call]]],
-) -> Candidate:
-    """Return a sum whose splits go to scratch memory, `stride` elements apart, and are then added up.
+def in_two_passes(first: Candidate, split: Split, splits: int, setting: Setting) -> Candidate:
+    """Return a candidate that writes the splits, followed by the reduction that adds them up."""
+    second = fastest(candidates(split.final(splits), with_alignment(setting, LHS, RHS)))
 
-    `first_pass` takes the step that writes one split, its setting and the stride.
-    """
-    partial, final, stride = through_scratch(work, splits)
-    seconds, call = first_pass(partial, with_alignment(setting, OUT), stride)
-    second = fastest(candidates(final, with_alignment(setting, LHS, RHS)))
-    return Candidate(
-        name,
-        seconds + second.seconds,
-        lambda: chain(
-            [
-                (single(call()), (LHS, RHS, NOTHING, SCRATCH)),
-                (second.recipe(), (SCRATCH, NOTHING, ADDEND, OUT)),
-            ],
-            [splits * stride * work.accumulator.itemsize],
-        ),
-    )
+    def recipe() -> Recipe:
+        parts = [
+            (first.recipe(), (LHS, RHS, NOTHING, SCRATCH)),
+            (second.recipe(), (SCRATCH, NOTHING, ADDEND, OUT)),
+        ]
+        return chain(parts, [splits * split.stride * split.work.accumulator.itemsize])
+
+    return Candidate(first.name, first.seconds + second.seconds, recipe)
 
 
 def _arranged(work: Contraction, setting: Setting) -> tuple[Reduction, Walk]:

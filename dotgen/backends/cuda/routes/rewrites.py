@@ -1,6 +1,7 @@
 """Steps that compute the same as a given one, in a form that suits a route."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from dotgen.backends.cuda.loops import VECTOR_BYTES, round_up
 from dotgen.backends.cuda.recipes import Setting
@@ -72,18 +73,29 @@ def without_epilogue(work: Contraction) -> Contraction:
     return work._replace(out_dtype=work.accumulator, addend_dtype=None, epilogue=PLAIN)
 
 
-def through_scratch(work: Contraction, splits: int) -> tuple[Contraction, Contraction, int]:
-    """Return the step that writes a split's sums densely, the one that adds them up, and their distance."""
+class Split(NamedTuple):
+    """A sum in two passes: each split's sums go densely to scratch memory, and are then added up."""
+
+    work: Contraction
+    partial: Contraction  # writes one split
+    kept: tuple[Mode, ...]  # with the strides in a split as lhs
+    stride: int  # from one split to the next
+
+    def final(self, splits: int) -> Contraction:
+        return finishing(self.work, self.kept, (Mode(splits, self.stride, 0, 0),))
+
+
+def split_of(work: Contraction) -> Split:
     dense: dict[Mode, int] = {}
     step = 1
     for mode in sorted(work.batch + work.m + work.n, key=lambda mode: abs(mode.out)):
         dense[mode] = step
         step *= mode.extent
-    stride = round_up(step, VECTOR_BYTES)
     batch, m, n = (
         tuple([mode._replace(out=dense[mode], addend=0) for mode in group])
         for group in (work.batch, work.m, work.n)
     )
-    kept = [mode._replace(lhs=own, rhs=0) for mode, own in dense.items()]
-    final = finishing(work, kept, (Mode(splits, stride, 0, 0),))
-    return without_epilogue(work)._replace(batch=batch, m=m, n=n), final, stride
+    kept = tuple([mode._replace(lhs=own, rhs=0) for mode, own in dense.items()])
+    return Split(
+        work, without_epilogue(work)._replace(batch=batch, m=m, n=n), kept, round_up(step, VECTOR_BYTES)
+    )

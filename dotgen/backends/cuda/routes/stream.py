@@ -1,8 +1,7 @@
 """Steps with no sum, in one pass through registers: maps, outer products and permutations."""
 
 from dataclasses import dataclass, replace
-from math import gcd
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from dotgen.backends.cuda import roofline
 from dotgen.backends.cuda.loops import (
@@ -19,6 +18,7 @@ from dotgen.backends.cuda.loops import (
     kept_loops,
     leading,
     ordered,
+    run_length,
     scaled,
     vector_width,
 )
@@ -35,6 +35,8 @@ _FEW_ELEMENTS = 2**15
 # A warp that transposes covers 8 patches of the result's fastest mode, and 4 of the operand's.
 _PATCHES_ACROSS, _PATCHES_DOWN = 8, 32
 _LONG_RUN_BYTES = 256
+# Of each operand, for a thread. Half of this would cover an H100's latency at full occupancy.
+_BYTES_IN_FLIGHT = 64
 
 
 @dataclass(frozen=True)
@@ -98,35 +100,45 @@ def candidates(work: Contraction, setting: Setting) -> list[Candidate]:
     return [_candidate("permute" if work.rhs_dtype is None else "outer", Outer(), work, setting)]
 
 
+class Walk(NamedTuple):
+    across: Loop  # what a patch's width runs along, in elements
+    down: Loop
+    patches: Loops
+
+
 def _candidate(name: str, kernel: Outer, work: Work, setting: Setting) -> Candidate:
+    kernel, walk = _arranged(kernel, work, setting)
+    return Candidate(name, _seconds(kernel, work, walk, setting), lambda: single(kernel.call(work, *walk)))
+
+
+def _arranged(kernel: Outer, work: Work, setting: Setting) -> tuple[Outer, Walk]:
     sizes = itemsizes_of(work)
-    loops = kept_loops(work) or (NO_LOOP,)
-    operands = [array for array in range(OUT) if sizes[array]]
-    main = max(operands, key=lambda array: footprint(loops, array) * sizes[array])
+    across, *rest = loops = kept_loops(work) or (NO_LOOP,)
+    nbytes = {array: footprint(loops, array) * sizes[array] for array in range(OUT) if sizes[array]}
+    # The order is chosen for one large operand: if there is one, one that runs across the result.
+    large = [array for array in nbytes if 4 * nbytes[array] >= max(nbytes.values())]
+    main = max(large, key=lambda array: (abs(across.strides[array]) > 1, nbytes[array]))
     widest = [min(setting.widest(n, sizes[n] or 1), VECTOR_BYTES // max(sizes)) for n in ARRAYS]
 
-    across, *rest = loops
     width = vector_width([across], rest, OUT, widest[OUT])
     down, height = NO_LOOP, 1
     if rest and abs(across.strides[main]) > 1:
         fastest, *others = ordered(rest, main)
-        # Registers hold a patch of every operand.
-        most = 8 if len(operands) == 1 else 4
-        height = vector_width([fastest], [across, *others], main, gcd(widest[main], most))
+        most = 8 if len(nbytes) == 1 else 4  # registers hold a patch of every operand
+        height = vector_width([fastest], [across, *others], main, min(widest[main], most))
         if height > 1:
             down, rest, width = fastest, others, min(width, most)
 
-    accesses = [GATHERED] * OUT
-    for array in operands:
-        turns = height > 1 and vector_width([down], [across, *rest], array, widest[array]) >= height
-        accesses[array] = (
-            TRANSPOSED if turns else access_of(across, (down, *rest), array, width, widest[array])
-        )
+    def access(array: int) -> int:
+        if not sizes[array]:
+            return GATHERED
+        if height > 1 and vector_width([down], [across, *rest], array, widest[array]) >= height:
+            return TRANSPOSED
+        return access_of(across, (down, *rest), array, width, widest[array])
+
     patch_bytes = width * height * max(sizes)
-    patches = (
-        1 if height > 1 and patch_bytes > 16 else (4 if len(operands) < 3 else 2) * (1 + (patch_bytes <= 4))
-    )
-    lhs, rhs, addend = accesses
+    patches = max(1, min(8, _BYTES_IN_FLIGHT // patch_bytes) // (2 if len(nbytes) == 3 else 1))
+    lhs, rhs, addend = map(access, range(OUT))
     kernel = replace(
         kernel,
         width=width,
@@ -136,28 +148,34 @@ def _candidate(name: str, kernel: Outer, work: Work, setting: Setting) -> Candid
         rhs_access=rhs,
         addend_access=addend,
     )
-    order = _order(
-        (scaled(across, width), *([scaled(down, height)] if height > 1 else []), *rest),
-        main,
-        width * sizes[main],
-        across.strides[main] == 1,
-    )
+    steps = (scaled(across, width), *([scaled(down, height)] if height > 1 else []), *rest)
+    return kernel, Walk(across, down, _order(steps, main, width * sizes[main], across.strides[main] == 1))
 
-    patch = (Loop(width, across.strides), Loop(height, down.strides))
-    warp, block = patch + leading(order, 32), patch + leading(order, kernel.threads)
-    elements = count(loops)
-    traffic = [
-        roofline.traffic(block if n < OUT else warp, n, sizes[n], footprint(loops, n))
-        for n in (*operands, OUT)
-    ]
-    loads = sum([1 if accesses[n] == GATHERED else 1 / max(width, height) for n in operands])
-    instructions = 4 + 4 * loads + (12 + 10 * len(order)) / (width * height)
-    seconds = roofline.overlapped(
-        # Short loads leave too few bytes in flight.
-        roofline.memory_seconds(setting.properties, traffic) * max(1, 16 / (patches * patch_bytes)),
-        roofline.cycles_to_seconds(setting.properties, elements * instructions / roofline.INSTRUCTIONS),
+
+def _seconds(kernel: Outer, work: Work, walk: Walk, setting: Setting) -> float:
+    properties, sizes = setting.properties, itemsizes_of(work)
+    across, down = Loop(kernel.width, walk.across.strides), Loop(kernel.height, walk.down.strides)
+    whole = (across, down, *walk.patches)
+    warp, block = leading(walk.patches, 32), leading(walk.patches, kernel.threads)
+    traffic = []
+    instructions = 4 + (12 + 10 * len(walk.patches)) / (kernel.width * kernel.height)
+    l1_cycles = 0.0
+    for array, access in enumerate((kernel.lhs_access, kernel.rhs_access, kernel.addend_access, CONTIGUOUS)):
+        if size := sizes[array]:
+            vector = (down,) if access == TRANSPOSED else () if access == GATHERED else (across,)
+            # L1 gathers a block's loads, but not its stores, and takes a cycle for each run of a request.
+            box = (across, down, *(warp if array == OUT else block))
+            traffic.append(roofline.traffic(box, array, size, footprint(whole, array)))
+            request = vector + warp
+            run = min(run_length(request, array), roofline.L1_BYTES // size)
+            l1_cycles += footprint(request, array) / run / count(request)
+            instructions += 4 / count(vector)
+    in_flight = kernel.patches * kernel.width * kernel.height * max(sizes)
+    cycles = count(whole) * max(instructions / roofline.INSTRUCTIONS, l1_cycles)
+    return roofline.overlapped(
+        roofline.memory_seconds(properties, traffic) * max(1, 16 / in_flight),
+        roofline.cycles_to_seconds(properties, cycles),
     )
-    return Candidate(name, seconds, lambda: single(kernel.call(work, across, down, order)))
 
 
 def _order(patches: Loops, main: int, step_bytes: int, shared_axis: bool) -> Loops:

@@ -3,14 +3,25 @@
 from collections.abc import Sequence
 
 from dotgen.backends.cuda import roofline
-from dotgen.backends.cuda.loops import LHS, OUT, RHS, ceil_div, count, itemsizes_of, leading, run_length
+from dotgen.backends.cuda.loops import (
+    LHS,
+    OUT,
+    RHS,
+    VECTOR_BYTES,
+    ceil_div,
+    count,
+    itemsizes_of,
+    leading,
+)
 from dotgen.backends.cuda.recipes import Setting
-from dotgen.backends.cuda.routes.tiles import Math, Side, Tiled, Walk, item_bytes
+from dotgen.backends.cuda.routes.tile_kernel import Side, Tiled, Walk
+from dotgen.backends.cuda.routes.tile_math import Math, item_bytes
 from dotgen.lowering.contraction import Contraction
 
 # Cycles of a processor: for a block's tables, and for each warp's barrier and loop in a round.
 _SET_UP_CYCLES = 200
 _ROUND_CYCLES = 8
+_STORE_INSTRUCTIONS = 18
 # Warps on a processor that keep its units busy.
 _ENOUGH_WARPS = 8
 
@@ -27,7 +38,7 @@ def registers(work: Contraction, math: Math, sides: Sequence[Side], depth: int, 
     sums = m.rows * n.rows * math.sum_bytes // 4 // threads
     if math.products:
         words = [side.rows // side.warps // 4 * ceil_div(item_bytes(side.item), 4) for side in sides]
-        operands = sum(words) * (2 if math.products == 3 else 1) + 8
+        operands = sum(words) * math.products + 8
     else:
         operands = 4 * _plain_counts(m, n)[0]
     held = sum(
@@ -42,61 +53,56 @@ def registers(work: Contraction, math: Math, sides: Sequence[Side], depth: int, 
 def tiled_seconds(
     work: Contraction, kernel: Tiled, walk: Walk, length: int, math: Math, setting: Setting
 ) -> float:
+    """Each split takes `length` of k."""
     properties, sizes = setting.properties, itemsizes_of(work)
-    m, n, depth = kernel.m, kernel.n, kernel.depth
+    m, n = kernel.m, kernel.n
     batch, rows, columns, k = work.sizes
     down, across, splits = (
         ceil_div(count(walk.m), m.rows),
         ceil_div(count(walk.n), n.rows),
         ceil_div(k, length),
     )
-    boxes = leading(walk.m, m.rows), leading(walk.n, n.rows)
-    ks = leading(walk.k, depth)
-    traffic = [
-        roofline.traffic(boxes[LHS] + ks, LHS, sizes[LHS], batch * rows * k, across),
-        roofline.traffic(boxes[RHS] + ks, RHS, sizes[RHS], batch * columns * k, down),
-        roofline.traffic(boxes[LHS] + boxes[RHS], OUT, sizes[OUT], batch * rows * columns * splits),
-    ]
+    ms, ns, ks = leading(walk.m, m.rows), leading(walk.n, n.rows), leading(walk.k, kernel.depth)
+    lhs = roofline.traffic(ms + ks, LHS, sizes[LHS], batch * rows * k, across)
+    rhs = roofline.traffic(ns + ks, RHS, sizes[RHS], batch * columns * k, down)
+    out = roofline.traffic(ms + ns, OUT, sizes[OUT], batch * rows * columns * splits)
 
-    warps = kernel.threads // 32
+    rounds = ceil_div(length, kernel.depth)
+    round_cycles = _round_cycles(kernel, math, [lhs.run_bytes / sizes[LHS], rhs.run_bytes / sizes[RHS]])
+    staged = sizes[OUT] if kernel.finishes_early else math.sum_bytes
+    storing = max(_STORE_INSTRUCTIONS / roofline.INSTRUCTIONS / kernel.out_width, sizes[OUT] / out.run_bytes)
+    store_cycles = m.rows * n.rows * (1 / 32 + 2 * staged / roofline.L1_BYTES + storing)
+
+    turns = ceil_div(batch * down * across * splits, properties.processors)
+    resident = roofline.resident_blocks(
+        properties, kernel.resident, kernel.threads, kernel.shared_bytes(length)
+    )
+    idle = max(1, _ENOUGH_WARPS * 32 / (kernel.threads * min(turns, resident))) ** 0.5
+    block_seconds = (rounds * round_cycles + store_cycles + _SET_UP_CYCLES) / properties.clock
+    # A block starts, fills its tables and waits for its first tile, and only other blocks can hide that.
+    ahead = kernel.stages - 1 if m.asynchronous and n.asynchronous else 1
+    lifetime = 3 * roofline.LATENCY_SECONDS + max(block_seconds, rounds / ahead * roofline.LATENCY_SECONDS)
+    computing = max(turns * idle * block_seconds, ceil_div(turns, resident) * lifetime)
+    return roofline.overlapped(computing, roofline.memory_seconds(properties, (lhs, rhs, out)))
+
+
+def _round_cycles(kernel: Tiled, math: Math, runs: Sequence[float]) -> float:
+    """Return a processor's cycles for one stage, given the elements in a run of each operand."""
+    m, n, depth, warps = kernel.m, kernel.n, kernel.depth, kernel.threads // 32
     multiplying = m.rows * n.rows * depth / math.rate
     if math.products:
-        reading = (
-            sum([warps * side.rows // side.warps * depth * item_bytes(side.item) for side in (m, n)]) / 128
-        )
-        issuing = reading / 8 * (1 if math.item_bytes != 4 else 4 * math.products)
+        fragments = sum([side.rows // side.warps * item_bytes(side.item) for side in (m, n)])
+        passes = warps * fragments * depth / roofline.L1_BYTES
+        issuing = passes / 8 * (4 * math.products if math.item_bytes == 4 else 1)  # TF32 is rounded
     else:
-        reads = warps * sum(_plain_counts(m, n)) * depth * math.item_bytes / 16
-        reading, issuing = 2 * reads, reads / 4
-    for array, side in enumerate((m, n)):
-        loads = side.rows * depth / side.width / 32
-        run = min(
-            128,
-            run_length(ks if side.loads_along_k else boxes[array], array) * sizes[array],
-            traffic[array].run_bytes,
-        )
-        reading += loads + side.rows * depth * max(
-            item_bytes(side.item) / 128, sizes[array] / max(run, traffic[array].run_bytes / 2) / 2
-        )
+        reads = warps * sum(_plain_counts(m, n)) * depth * math.item_bytes / VECTOR_BYTES
+        passes, issuing = 2 * reads, reads / 4
+    for side, run in zip((m, n), runs, strict=True):
+        elements = side.rows * depth
+        loads = elements / side.width / 32
+        passes += loads + elements * max(item_bytes(side.item) / roofline.L1_BYTES, 1 / run)
         issuing += loads * (1.25 if side.asynchronous else 2 + side.width / 4)
     issuing += warps * _ROUND_CYCLES
     # On the ordinary cores the multiplications take the issue slots that the rest needs too.
     busy = max(multiplying, issuing) if math.products else multiplying + issuing
-    round_cycles = 1.1 * max(busy, reading) + 0.2 * min(busy, reading)
-
-    rounds = ceil_div(length, depth)
-    stores = (
-        m.rows
-        * n.rows
-        * (math.sum_bytes / 32 + max(0.1 / kernel.out_width, sizes[OUT] / traffic[2].run_bytes))
-    )
-    blocks = batch * down * across * splits
-    turns = ceil_div(blocks, properties.processors)
-    resident = roofline.resident_blocks(
-        properties, kernel.resident, kernel.threads, kernel.shared_bytes(length)
-    )
-    idle = max(1, _ENOUGH_WARPS / (warps * min(turns, resident))) ** 0.5 * (1.05 if resident == 1 else 1)
-    computing = turns * idle * (rounds * round_cycles + stores + _SET_UP_CYCLES) / properties.clock
-    ahead = kernel.stages - 1 if m.asynchronous and n.asynchronous else 1
-    waiting = ceil_div(turns, resident) * (3 + rounds / ahead) * roofline.LATENCY_SECONDS
-    return roofline.overlapped(computing, roofline.memory_seconds(properties, traffic), waiting)
+    return 1.1 * max(busy, passes) + 0.2 * min(busy, passes)

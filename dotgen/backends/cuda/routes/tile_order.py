@@ -7,24 +7,15 @@ _BURST_BYTES = 512
 
 
 def row_order(
-    loops: Loops,
-    array: int,
-    k_major: bool,
-    stored_along: bool,
-    rows: int,
-    other_rows: int,
-    k: int,
-    sizes: tuple[int, ...],
+    loops: Loops, array: int, rows: int, other_rows: int, k: int, sizes: tuple[int, ...]
 ) -> tuple[Loops, int]:
     """Return the loops in order, and the lead: how many of the first rows follow the operand.
 
     A tile then covers a patch, with runs of `lead` in the operand and of `rows / lead` in the result.
     """
     by_result, by_operand = ordered(loops, OUT), ordered(loops, array)
-    if k_major or by_result == by_operand:
+    if by_result == by_operand:
         return by_result, 1
-    if not stored_along:
-        return by_operand, 1
     if by_result[0] == by_operand[0]:
         head, rest = (
             take(loops, OUT, rows, "even") if by_result[0].extent < 8 else (by_result[:1], by_result[1:])

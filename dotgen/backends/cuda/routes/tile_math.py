@@ -1,0 +1,100 @@
+"""The arithmetic that the tiled kernel uses for each dtype, and the tile shapes that go with it."""
+
+from typing import NamedTuple
+
+from dotgen.backends.cuda import roofline
+from dotgen.backends.cuda.device import Properties
+from dotgen.core import dtypes
+from dotgen.core.dtypes import DType
+from dotgen.lowering.contraction import Contraction
+
+# The products of this many bytes fit in the tensor cores' int32.
+_LONGEST_BYTE_SUM = 2**15
+_PARTS = {dtypes.COMPLEX64: dtypes.FLOAT32, dtypes.COMPLEX128: dtypes.FLOAT64}
+
+
+class Math(NamedTuple):
+    items: tuple[DType, DType]  # each operand's type in shared memory
+    products: int  # on the tensor cores, for each one that is asked for; 0 on the ordinary cores
+    sum_bytes: int
+    rate: float  # multiply-adds for each processor and cycle
+    longest_sum: int | None = None
+
+    @property
+    def item_bytes(self) -> int:
+        return max(map(item_bytes, self.items))
+
+
+def item_bytes(item: DType) -> int:
+    """A bool is a word in shared memory."""
+    return 4 if item.kind == "b" else item.itemsize
+
+
+def math_for(work: Contraction, properties: Properties) -> Math:
+    accumulator = work.accumulator
+    assert work.rhs_dtype is not None
+    operands = lhs, rhs = work.lhs_dtype, work.rhs_dtype
+    plain = accumulator
+    if accumulator.kind in "iu":
+        plain = dtypes.UINT64 if accumulator.itemsize == 8 else dtypes.UINT32
+    # A real operand of a complex product stays real, which halves the work.
+    mixed = (lhs.kind == "c") != (rhs.kind == "c")
+    left, right = (_PARTS[plain] if mixed and dtype.kind != "c" else plain for dtype in operands)
+    sum_bytes = item_bytes(plain)
+
+    def on_tensor_cores(a: DType, b: DType, products: int = 1, longest: int | None = None) -> Math:
+        peak = roofline.tensor_rate(properties, max(a, b, key=item_bytes)) * (1 + mixed) / products
+        share = 0.9 if a.itemsize >= 8 else roofline.units_of(properties).mma_share
+        return Math((a, b), products, 4 if a.itemsize == 1 else sum_bytes, peak * share, longest)
+
+    if properties.architecture >= 80:
+        wide = {dtype for dtype in operands if dtype.itemsize > 1}
+        if not wide and accumulator.kind in "biu":
+            a, b = (dtypes.UINT8 if dtype.kind == "b" else dtype for dtype in operands)
+            wraps = accumulator.kind != "b" and accumulator.itemsize <= 4
+            return on_tensor_cores(a, b, longest=None if wraps else _LONGEST_BYTE_SUM)
+        if accumulator in (dtypes.FLOAT64, dtypes.COMPLEX128):
+            return on_tensor_cores(left, right)
+        if accumulator == dtypes.FLOAT32 and (half := common_half(work)) is not None:
+            return on_tensor_cores(half, half)
+        if accumulator == dtypes.FLOAT32 and work.precision != "highest":
+            return on_tensor_cores(left, right, 3 if work.precision == "high" else 1)
+    return Math((left, right), 0, sum_bytes, roofline.plain_rate(properties, accumulator) * (1 + mixed))
+
+
+def common_half(work: Contraction) -> DType | None:
+    """Return the half type that holds both operands exactly, if one of them has it."""
+    wide = {dtype for dtype in (work.lhs_dtype, work.rhs_dtype) if dtype is not None and dtype.itemsize > 1}
+    return wide.pop() if len(wide) == 1 and wide <= set(dtypes.HALVES) else None
+
+
+class Tile(NamedTuple):
+    m: int
+    n: int
+    warps_m: int
+    warps_n: int
+
+
+# By the bytes of a sum. A thread's sums take at most 96 registers on the ordinary cores and 128 on
+# the tensor cores. A short side is n.
+_SQUARE_TILES = {
+    4: [(128, 96, 2, 2), (128, 64, 2, 2), (64, 64, 2, 2), (32, 32, 1, 2)],
+    8: [(64, 64, 2, 2), (32, 32, 1, 2), (32, 24, 2, 1), (16, 16, 1, 1)],
+    16: [(64, 32, 2, 2), (32, 32, 2, 2), (16, 16, 1, 1)],
+}
+_NARROW_TILES = {
+    4: [(256, 32, 4, 1), (256, 24, 4, 1), (256, 16, 4, 1), (256, 8, 4, 1), (64, 16, 2, 1)],
+    8: [(128, 32, 4, 1), (128, 24, 4, 1), (128, 16, 4, 1), (128, 8, 4, 1)],
+    16: [(64, 16, 4, 1), (64, 8, 4, 1)],
+}
+_PLAIN_TILES = {4: [(128, 128, 2, 4), (128, 4, 4, 1)], 8: [(128, 64, 2, 4), (128, 4, 4, 1)], 16: []}
+_TENSOR_TILES = {
+    4: [(256, 128, 4, 2), (128, 128, 2, 2)],
+    8: [(128, 128, 2, 4), (128, 96, 4, 2), (128, 64, 2, 2)],
+    16: [(128, 64, 4, 2), (64, 64, 2, 2)],
+}
+
+
+def tiles_for(math: Math) -> list[Tile]:
+    own = (_TENSOR_TILES if math.products else _PLAIN_TILES)[math.sum_bytes]
+    return [Tile(*tile) for tile in own + _SQUARE_TILES[math.sum_bytes] + _NARROW_TILES[math.sum_bytes]]

@@ -1,0 +1,7 @@
+"""The emulator's cases, on the real GPU."""
+
+from tests.routes.test_cuda_routes import RouteTests
+
+
+class TestOnTheGpu(RouteTests):
+    pass
