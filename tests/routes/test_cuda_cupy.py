@@ -61,8 +61,8 @@ def calls(monkeypatch):
         monkeypatch.setattr(owner, name, checked(calls, name, getattr(owner, name), answer))
 
     def imitate(kind, methods, **fields):
-        bare = kind.__new__(kind)
-        if kind in (cuda.Event, cuda.Stream):
+        bare = cuda.Stream.null if kind is cuda.Stream else kind.__new__(kind)
+        if kind is cuda.Event:
             bare.ptr = 0
         assert set(fields) <= set(dir(bare))
         bound = {name: checked(calls, name, getattr(bare, name), answer) for name, answer in methods.items()}

@@ -20,12 +20,13 @@ ROUTE_NAMES = (
     "map",
 )
 
-# No kernel can save much of so short a time, and the general one is the likeliest to be compiled.
-_TRIVIAL_SECONDS = 1.5 * LAUNCH_SECONDS
+# No kernel can save much on so little work, and the general one is the likeliest to be compiled already.
+_TRIVIAL_MULTIPLY_ADDS = 1024
+_TRIVIAL_SECONDS = 2 * LAUNCH_SECONDS
 
 
 def choose(work: Work, setting: Setting, forced: str | None) -> Candidate:
-    if forced is None and isinstance(work, Contraction):
+    if forced is None and isinstance(work, Contraction) and work.multiply_adds <= _TRIVIAL_MULTIPLY_ADDS:
         plain = general.candidate(work, setting)
         if plain.seconds < _TRIVIAL_SECONDS:
             return plain
@@ -33,7 +34,7 @@ def choose(work: Work, setting: Setting, forced: str | None) -> Candidate:
 
 
 def ranked(work: Work, setting: Setting, preferred: str | None = None) -> list[Candidate]:
-    """Return every candidate: those of the preferred route, and then the rest, fastest first."""
+    """Return every candidate: the preferred route's, then the rest by speed, and the general one last."""
     # A complex array may be aligned only as its parts are, which only the coded kernels allow for.
     whole = all(
         dtype is None or alignment >= dtype.itemsize
@@ -46,4 +47,4 @@ def ranked(work: Work, setting: Setting, preferred: str | None = None) -> list[C
         candidates += unpacked.candidates(work, setting)
         to_beat = min([candidate.seconds for candidate in candidates])
         candidates += packing.candidates(work, setting, to_beat, preferred)
-    return sorted(candidates, key=lambda candidate: (candidate.name != preferred, candidate.seconds))
+    return sorted(candidates, key=lambda one: (one.name != preferred, one.name == "general", one.seconds))

@@ -86,7 +86,8 @@ struct Mma {
   }
 
   DEVICE void multiply(u32 lhs, u32 rhs) {
-#pragma unroll
+    // Unrolled, the parts of two steps of three products would not fit in the registers.
+#pragma unroll(Config::products == 3 ? 1 : Config::depth)
     for (int k = 0; k < Config::depth; k += Lhs::step) {
       typename Lhs::Register a[Lhs::blocks][2];
       typename Rhs::Register b[Rhs::blocks][2];
