@@ -39,6 +39,8 @@ def prepare(
     strides, wanted = [layout.strides for layout in layouts], [c_strides(node.shape) for node in outputs]
     compiled = compile_graph(parameters, strides, outputs, wanted, space.backend)
     needed = peak_bytes(*compiled)
+    if space is not host.HOST:  # the results may come from torch's cache, which the backend cannot see
+        needed -= sum(result.nbytes for result in compiled.schedule.results)
     if needed > ALWAYS_FREE and needed > (free := space.backend.free_bytes()):
         raise out_of_memory("this call", needed, free)
     return Executable(compiled, space)
