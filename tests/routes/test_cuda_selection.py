@@ -59,7 +59,7 @@ def test_each_kind_of_shape_has_its_route(spec, sizes, dtype, route):
 
 @pytest.mark.parametrize("side", [4, 24, 60])
 def test_a_sum_of_1e8_floats_is_tiled_in_runs_of_512_at_most(side):
-    """tests/gpu runs such sums. Here the emulator shows that a run of that length is accurate."""
+    """The emulator shows that such runs are accurate, but the whole sum needs a GPU: see tests/gpu."""
     route = PLANNER.select(
         contraction("ki,kj->ij", {"i": side, "j": side, "k": 10**8}, ["float32"] * 3), "tiled"
     )

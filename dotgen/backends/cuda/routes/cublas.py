@@ -20,6 +20,8 @@ _CALL_SECONDS = 5e-6
 # figures for large products, and the others are guesses that only decide near-ties.
 _TILES = ((128, 128, 0.85), (128, 64, 0.75), (64, 64, 0.6), (64, 32, 0.45))
 _MISALIGNED_HALF_SHARE = 0.25
+# Our kernels' estimates are counts and not timings, so they must win by a margin when compute-bound.
+_BENEFIT_OF_THE_DOUBT = 0.9
 
 
 def candidates(work: Contraction, setting: Setting) -> list[Candidate]:
@@ -117,5 +119,5 @@ def _seconds(gemm: Gemm, nbytes: int, aligned: bool, properties: Properties) -> 
         turns = ceil_div(tiles * splits, properties.processors) / splits
         cycles.append(turns * rows * columns * depth / (rate * share))
     return _CALL_SECONDS + roofline.overlapped(
-        min(cycles) / properties.clock, 1.25 * nbytes / properties.bandwidth
+        _BENEFIT_OF_THE_DOUBT * min(cycles) / properties.clock, 1.25 * nbytes / properties.bandwidth
     )

@@ -16,12 +16,15 @@ from dotgen.backends.cuda.loops import (
 from dotgen.backends.cuda.recipes import Setting
 from dotgen.backends.cuda.routes.tile_kernel import Side, Tiled, Walk
 from dotgen.backends.cuda.routes.tile_math import Math, item_bytes
+from dotgen.core import dtypes
 from dotgen.lowering.contraction import Contraction
 
 # Cycles of a processor: for a block's tables, and for each warp's barrier and loop in a round.
 _SET_UP_CYCLES = 200
 _ROUND_CYCLES = 8
 _STORE_INSTRUCTIONS = 18
+# The cycles of an FFMA with an operand that `tile_fit._is_turned` left along k, from the SASS.
+_BANK_WAITS = 1.2
 # Warps on a processor that keep its units busy.
 _ENOUGH_WARPS = 8
 
@@ -97,6 +100,8 @@ def _round_cycles(kernel: Tiled, math: Math, runs: Sequence[float]) -> float:
     else:
         reads = warps * sum(_plain_counts(m, n)) * depth * math.item_bytes / VECTOR_BYTES
         passes, issuing = 2 * reads, reads / 4
+        if m.k_major and m.item == dtypes.FLOAT32:
+            multiplying *= _BANK_WAITS
     for side, run in zip((m, n), runs, strict=True):
         elements = side.rows * depth
         loads = elements / side.width / 32

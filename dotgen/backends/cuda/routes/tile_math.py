@@ -10,6 +10,8 @@ from dotgen.lowering.contraction import Contraction
 
 # The products of this many bytes fit in the tensor cores' int32.
 _LONGEST_BYTE_SUM = 2**15
+# Of the float64 tensor cores' peak: a guess for a loop that loads no fragment across its barrier.
+_DOUBLE_SHARE = 0.8
 _PARTS = {dtypes.COMPLEX64: dtypes.FLOAT32, dtypes.COMPLEX128: dtypes.FLOAT64}
 
 
@@ -44,7 +46,7 @@ def math_for(work: Contraction, properties: Properties) -> Math:
 
     def on_tensor_cores(a: DType, b: DType, products: int = 1, longest: int | None = None) -> Math:
         peak = roofline.tensor_rate(properties, max(a, b, key=item_bytes)) * (1 + mixed) / products
-        share = 0.9 if a.itemsize >= 8 else roofline.units_of(properties).mma_share
+        share = _DOUBLE_SHARE if a.itemsize >= 8 else roofline.units_of(properties).mma_share
         return Math((a, b), products, 4 if a.itemsize == 1 else sum_bytes, peak * share, longest)
 
     if properties.architecture >= 80:
