@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from math import prod
+from math import inf, prod
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from dotgen.ir.node import Node
 from dotgen.ir.ops import Axes, Sum
 
 SCALARS = (int, float, complex)  # these adapt to the dtype of what they meet
+_COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 
 
 def as_node(value: Any) -> Node:
@@ -41,6 +42,8 @@ def apply(op: str, *given: Any) -> Node:
     operands: list[Any] = [x if type(x) in SCALARS else as_node(x) for x in given]
     if op == "where":
         operands[0] = as_node(operands[0])
+    elif op in _COMPARISONS:
+        operands = [_comparable(*operands), _comparable(*operands[::-1])]
     shapes = [getattr(x, "shape", ()) for x in operands]
     if common_shape(shapes) is None:
         raise ShapeError(f"shapes {' and '.join(map(brief, shapes))} do not broadcast")
@@ -50,6 +53,14 @@ def apply(op: str, *given: Any) -> Node:
         kinds = " and ".join([str(x.dtype) if isinstance(x, Node) else brief(x) for x in operands])
         reason = "; the number is out of range" if isinstance(error, OverflowError) else ""
         raise DTypeError(f"{op} does not take {kinds}{reason}") from None
+
+
+def _comparable(x: Any, other: Any) -> Any:
+    """A Python int past the range of the integers that it is compared with acts as an infinity does."""
+    if type(x) is int and isinstance(other, Node) and other.dtype.kind in "iu":
+        limits = np.iinfo(other.dtype)
+        return inf if x > limits.max else -inf if x < limits.min else x
+    return x
 
 
 def axes_of(x: Node, given: Any) -> Axes:

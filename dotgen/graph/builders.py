@@ -1,6 +1,8 @@
 """The functions that make nodes, and the hooks by which dotgen's and NumPy's own take them."""
 
 from collections.abc import Sequence
+from functools import partial
+from math import pi
 from typing import Any
 
 from numpy.typing import DTypeLike
@@ -25,6 +27,7 @@ from dotgen.ir.node import Node, execution_order
 from dotgen.ir.verify import verify
 from dotgen.passes.gradient import is_inexact, vjp
 from dotgen.passes.order import expand
+from dotgen.planner.request import Planned
 
 
 def parameter(name: str, shape: Sequence[int], dtype: DTypeLike = "float64") -> Value:
@@ -135,7 +138,8 @@ def _contract(request: Request, operands: Sequence[Any], out: Any, _: Any) -> Va
             raise OptionError("nodes hold no data, so there can be no out")
         options, nodes = checked(Options(*request.options)), list(map(as_node, operands))
         einsum = build_einsum(request.form(request.arguments, [x.shape for x in nodes]), nodes, None, options)
-        verify(einsum)
+        if not isinstance(options.optimize, Planned):  # whose constants may have used up some labels
+            verify(einsum)
         if not isinstance(options.optimize, bool):
             return expand(einsum, choose_order(einsum, options.optimize, HOST.backend).pairs)
         ((term, *others), output, _), x = einsum.attributes.equation, einsum.inputs[0]
@@ -157,6 +161,23 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None) -> Any:
     return a if a_max is None else applied("minimum", a, a_max)
 
 
+def _as_float(op: str, x: Value) -> Value:
+    if x.dtype.kind == "c":
+        raise DTypeError(f"{op} does not take {x.dtype}")
+    return x.astype(dtypes.promote([x.dtype, dtypes.FLOAT16])) if x.dtype.kind in "biu" else x
+
+
+def _angle(op: str, factor: float, x: Value) -> Any:
+    x = _as_float(op, x)
+    return (x.astype(dtypes.accumulator_for(x.dtype)) * factor).astype(x.dtype)
+
+
+def _float_power(x1: Any, x2: Any) -> Value:
+    base, exponent = constant(x1), constant(x2)
+    wide = dtypes.promote([base.dtype, exponent.dtype, dtypes.FLOAT64])
+    return applied("power", base.astype(wide), exponent.astype(wide))
+
+
 HANDLERS[Value] = _contract
 TRACERS[Value] = _trace
 FUNCTIONS.update(
@@ -166,9 +187,11 @@ FUNCTIONS.update(
     astype=Value.astype,
     conjugate=Value.conj,
     positive=Value.__pos__,
-    fabs=lambda x: abs(
-        x.astype(dtypes.promote([x.dtype, dtypes.FLOAT16]) if x.dtype.kind in "biu" else x.dtype)
-    ),
+    fabs=lambda x: abs(_as_float("fabs", x)),
+    **{op: partial(_angle, op, pi / 180) for op in ("deg2rad", "radians")},
+    **{op: partial(_angle, op, 180 / pi) for op in ("rad2deg", "degrees")},
+    float_power=_float_power,
+    divmod=lambda x1, x2: (applied("floor_divide", x1, x2), applied("remainder", x1, x2)),
     reshape=lambda a, shape: a.reshape(shape),
     real=lambda x: x.real,
     imag=lambda x: x.imag,

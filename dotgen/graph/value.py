@@ -123,6 +123,12 @@ class Value(Node):
         is_square = type(exponent) is int and exponent == 2 and self.dtype.kind != "b"
         return applied("square", self) if is_square else applied("power", self, exponent)
 
+    def __divmod__(self, other: Any) -> tuple["Value", "Value"]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple["Value", "Value"]:
+        return other // self, other % self
+
     def __pos__(self) -> "Value":
         return self
 
@@ -189,6 +195,8 @@ class Value(Node):
 
     @property
     def imag(self) -> "Value":
+        if self.dtype.kind != "c":  # zeros that still read this node, so that a graph keeps its input
+            return applied("where", False, self, np.zeros((), self.dtype))
         return applied("imag", self)
 
     def conj(self) -> "Value":

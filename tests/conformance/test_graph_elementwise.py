@@ -124,3 +124,23 @@ def test_where_keeps_the_bits_of_what_it_selects(dtype):
 def test_a_negative_power_of_an_integer_is_truncated(engine):
     got = engine.wrap(graph.jit(np.power))(np.array([2, 1, -1, -1, 0]), np.array([-1, -5, -3, -4, -1]))
     assert got.tolist() == [0, 1, -1, 1, 0]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint64", "float16", "float32"])
+def test_functions_made_of_several_ops_give_numpys_values_and_types(dtype):
+    def all_of(x):
+        angles = [f(x) for f in (np.deg2rad, np.radians, np.rad2deg, np.degrees)]
+        return [*angles, np.float_power(x, 0.5), *divmod(x, 3), *divmod(50, x), *np.divmod(x, x), x.imag]
+
+    x = np.array([1, 2, 7, 90], dtype)
+    for number, (got, want) in enumerate(zip(graph.jit(all_of)(x), all_of(x), strict=True)):
+        assert_close(got, want, str(number))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int64", "uint64"])
+def test_integers_compare_with_numbers_past_their_range(dtype):
+    def all_of(x):
+        return [y for n in (-(2**70), -1, 255, 1000, 2**64) for y in (x < n, x == n, np.less(n, x))]
+
+    x = np.array([np.iinfo(dtype).min, 1, np.iinfo(dtype).max], dtype)
+    np.testing.assert_array_equal(graph.jit(all_of)(x), all_of(x))

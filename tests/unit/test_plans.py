@@ -10,6 +10,7 @@ import opt_einsum
 import pytest
 
 import dotgen
+from dotgen import graph
 from tests.arrays import values
 from tests.cases import random_case
 from tests.reference import assert_same, check
@@ -57,6 +58,12 @@ def test_constants_are_contracted_once_and_the_order_suits_a_call():
     assert planned.path[-1] == (0, 1)
     assert 0 not in planned.path[0]
     assert_same(planned(x), np.linalg.multi_dot([x, *weights]))
+
+
+def test_a_plan_with_constants_takes_nodes():
+    x, *weights = matrices(8, 20, 20, 20, 20)
+    planned = dotgen.plan(CHAIN, x, *weights, constants=[1, 2, 3])
+    np.testing.assert_allclose(graph.jit(planned)(x), np.linalg.multi_dot([x, *weights]), atol=1e-9)
 
 
 def test_constants_are_left_apart_where_their_product_would_slow_a_call():
