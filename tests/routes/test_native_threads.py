@@ -9,12 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import as_strided
 
 _native = pytest.importorskip("dotgen._native")
 
 from dotgen.backends.cpu import native  # noqa: E402
+from dotgen.core.strides import dense_strides  # noqa: E402
 from tests.arrays import values  # noqa: E402
-from tests.routes.native_steps import Arrays, describe, run  # noqa: E402
+from tests.routes.native_steps import Arrays, describe, random_extents, run  # noqa: E402
 
 
 def product(lhs, rhs, route=None):
@@ -96,17 +98,21 @@ def test_a_signal_handler_may_run_a_step_in_the_middle_of_another(interrupt_soon
         endless_product("packed")
 
 
-@pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "complex128"])
-@pytest.mark.parametrize("route", native.ROUTES)
-def test_scratch_stays_under_32_mb(route, dtype):
-    for batch, m, n, k in [(1, 10**5, 10**5, 10**5), (1, 700, 700, 10**9), (10**5, 300, 300, 300)]:
-        shapes = (batch, m, k), (batch, n, k), (batch, m, n)
-        lhs, rhs, out = (
-            np.lib.stride_tricks.as_strided(np.empty(1, dtype), shape, np.cumprod([16, *shape[:2]]).tolist())
-            for shape in shapes
-        )
-        work = describe(Arrays(lhs, rhs, None, out), (1, 1, 1, 1), "float32" if dtype == "float16" else dtype)
-        assert native.select(work, route).scratch_bytes <= 32 * 2**20
+@pytest.mark.parametrize("dtype", ["bool", "int8", "float16", "float32", "complex128"])
+def test_scratch_stays_under_32_mb_however_the_modes_are_shuffled(dtype):
+    rng = np.random.default_rng(0)
+
+    def shuffled(shape):
+        """Return an array with a dense layout, and no memory to speak of."""
+        strides = dense_strides(shape, rng.permutation(len(shape)))
+        return as_strided(np.empty(1, dtype), shape, [n * np.dtype(dtype).itemsize for n in strides])
+
+    for _ in range(150):
+        groups = batch, m, n, k = random_extents(rng, 10 ** rng.uniform(8, 13))
+        arrays = Arrays(shuffled(batch + m + k), shuffled(batch + n + k), None, shuffled(batch + m + n))
+        work = describe(arrays, list(map(len, groups)), "float32" if dtype == "float16" else dtype)
+        for route in native.ROUTES:
+            assert native.select(work, route).scratch_bytes <= 32 * 2**20, work
 
 
 @pytest.mark.parametrize(

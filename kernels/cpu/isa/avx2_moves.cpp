@@ -1,5 +1,9 @@
 #if defined(__x86_64__)
 #include "simd/moves.h"
 
-const dotgen::Moves dotgen::avx2::moves = kMoves;
+namespace dotgen::avx2 {
+
+const Moves moves = kMoves;
+
+}  // namespace dotgen::avx2
 #endif

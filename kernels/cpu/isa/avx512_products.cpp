@@ -1,5 +1,9 @@
 #if defined(__x86_64__)
 #include "simd/products.h"
 
-const dotgen::Products dotgen::avx512::products{kVectorBytes, find_kernel<>};
+namespace dotgen::avx512 {
+
+const Products products{kVectorBytes, find_kernel<>};
+
+}  // namespace dotgen::avx512
 #endif

@@ -1,3 +1,7 @@
 #include "simd/moves.h"
 
-const dotgen::Moves dotgen::baseline::moves = kMoves;
+namespace dotgen::baseline {
+
+const Moves moves = kMoves;
+
+}  // namespace dotgen::baseline

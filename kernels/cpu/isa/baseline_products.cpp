@@ -1,3 +1,7 @@
 #include "simd/products.h"
 
-const dotgen::Products dotgen::baseline::products{kVectorBytes, find_kernel<>};
+namespace dotgen::baseline {
+
+const Products products{kVectorBytes, find_kernel<>};
+
+}  // namespace dotgen::baseline

@@ -115,20 +115,42 @@ Style Blocker::usual_style() const {
 void Blocker::apply(const Style& style) {
   style_ = style;
   // All threads' scratch together must stay small.
-  const Index most = 5 * kKB * kKB / std::min(machine().cores, 16);
+  const Index most = 5 * kKB * kKB / std::clamp(machine().cores, 2, 16);
   l2_budget_ = std::min(machine().l2_bytes / 2, most);
   room_ = std::min(l2_budget_ * style[kRoom], most);
+  // Whole cache lines and whole tiles together can make a block far too large. The lines give way.
+  for (cut(); style_[kCover] > 0 && largest_buffer() > std::min(4 * room_, most); cut())
+    style_[kCover] /= 8;
+
+  for (Array array : {kA, kB, kOut}) b_.is_fetched[array] = is_worth_fetching(array);
+}
+
+void Blocker::cut() {
   run_limit_ = b_.total[b_.across()];
   for (Loop& loop : b_.loops) loop.block = 1;
   for (Array array : by_weight_) cover_cache_lines(array);
-
   if (b_.form == Form::kTile) block_tiles();
   if (b_.form == Form::kLanes) block_lanes();
   if (b_.form == Form::kDot) block_dots();
-  if (b_.form == Form::kCopy) grow(kCols, std::min<Index>(style[kBudget], 64) * kKB / size_, 64);
+  if (b_.form == Form::kCopy) grow(kCols, std::min<Index>(style_[kBudget], 64) * kKB / size_, 64);
   if (b_.dtype[kA] == DType::kNone) b_.in_place[kA] = true;
+}
 
-  for (Array array : {kA, kB, kOut}) b_.is_fetched[array] = is_worth_fetching(array);
+// In bytes, for any one array, whether or not it turns out to be needed.
+double Blocker::largest_buffer() const {
+  double count[kGroups], largest = 0;
+  for (Group group : {kBatch, kRows, kCols, kSum})
+    count[group] = round_up(b_.count(group), group == b_.across() ? lanes_
+                                             : group == kSum      ? terms_
+                                                                  : 1);
+  for (Array array : {kA, kB, kOut}) {
+    double bytes =
+        array == kOut ? size_ : std::max(size_of(b_.dtype[array]), size_of(b_.numbers.loaded));
+    for (Group group : {kBatch, kRows, kCols, kSum})
+      bytes *= has_group(array, group) ? count[group] : 1;
+    largest = std::max(largest, bytes);
+  }
+  return largest;
 }
 
 bool Blocker::is_worth_fetching(Array array) const {
@@ -249,7 +271,8 @@ void Blocker::block_tiles() {
   const Index cols = b_.count(kCols);
   b_.in_place[kA] = is_usable(kA), b_.in_place[kB] = lies_across(kB),
   b_.in_place[kOut] = lies_across(kOut);
-  const Index row_size = depth + (b_.in_place[kOut] && depth >= kLongSum ? 0 : cols);
+  const Index row_size =
+      b_.in_place[kOut] && depth >= kLongSum ? std::max(depth, cols / 4) : depth + cols;
   Index rows = held / (batch > 1 ? 2 : 4) / row_size;
   // Where a small b is packed once for all, sums on their way out can stay in L1 as well.
   const bool has_all_of_b = cols == b_.total[kCols] && b_.count(kSum) == b_.total[kSum];

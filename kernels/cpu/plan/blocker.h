@@ -34,6 +34,7 @@ class Blocker {
   void merge_loops();
   void leave_work_for_all_threads();
 
+  void cut();
   void cover_cache_lines(Array array);
   void stop_at_run(Array array);
   void grow(Group group, Index wanted, Index granule = 1);
@@ -42,6 +43,7 @@ class Blocker {
   void block_lanes();
   void block_dots();
 
+  double largest_buffer() const;
   bool is_worth_fetching(Array array) const;
   bool is_usable(Array array) const;
   bool lies_across(Array array) const;
