@@ -138,7 +138,12 @@ void Worker::multiply(const Place& place, char* sums, bool accumulate) {
   }
   const bool is_gradual = held_[kA].has_tiny_numbers || held_[kB].has_tiny_numbers;
   for (const Call& call : block.calls) {
-    const Pointers at{data[kA], data[kB], sums, accumulate || call.patch.runs.begin > 0, &ahead_};
+    const Pointers at{data[kA],
+                      data[kB],
+                      arrays_.addend + place.offset[kAddend],
+                      sums,
+                      accumulate || call.patch.runs.begin > 0,
+                      &ahead_};
     (is_gradual ? call.gradual_kernel : call.kernel)(*product, call.patch, at);
   }
 }

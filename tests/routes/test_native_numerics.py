@@ -1,5 +1,7 @@
 """Rounding, special values and activations on the native routes."""
 
+from math import prod
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,7 @@ pytest.importorskip("dotgen._native")
 from dotgen.backends.cpu.native import ROUTES
 from dotgen.core.activations import DEFINITIONS, Activation
 from dotgen.core.epilogue import Epilogue
-from tests.arrays import values
+from tests.arrays import fenced, values
 from tests.reference import BFLOAT16, DTYPES, HALVES, assert_same
 from tests.routes.native_steps import Arrays, describe, rank, run
 
@@ -111,6 +113,23 @@ def test_operands_convert_as_numpy_casts(target):
         if rank(source) <= rank(target):
             x = values(0, (5, 41), source).T
             assert_same(copy(x, target), x.astype(target))
+
+
+@pytest.mark.parametrize("bias_shape", [(1, 1, 75), (1, 43, 1), (3, 43, 75), (3, 1, 1), "out"])
+@pytest.mark.parametrize("terms", [5, 256, 300])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_layer_adds_its_bias_and_rectifies(dtype, terms, bias_shape):
+    lhs, rhs = values(0, (3, 43, terms), dtype, whole=True), values(1, (3, 75, terms), dtype, whole=True)
+    lhs[1, 7, 0] = np.nan
+    bias = out = values(2, (3, 43, 75), dtype, whole=True)
+    if bias_shape != "out":
+        nbytes = prod(bias_shape) * out.itemsize
+        bias = fenced(nbytes).view(dtype).reshape(bias_shape)
+        bias[...] = values(3, bias_shape, dtype, whole=True)
+    wanted = np.maximum(np.einsum("bmk,bnk->bmn", lhs, rhs) + bias, 0)
+    arrays = Arrays(lhs, rhs, np.broadcast_to(bias, out.shape), out)
+    run(describe(arrays, (1, 1, 1, 1), dtype, epilogue=Epilogue(activation=Activation("relu", 0))), arrays)
+    assert_same(out, wanted)
 
 
 def test_a_copy_keeps_the_sign_of_zero():

@@ -48,7 +48,7 @@ class BlockBuilder {
     return &operand;
   }
 
-  const Result* result(DType accumulator) {
+  const Result* result(DType accumulator, const Epilogue& epilogue) {
     Result& result = owner_.results_.emplace_back();
     result.elements = count_[kBatch] * count_[kRows] * count_[kCols];
     result.lines = lines(kOut);
@@ -64,6 +64,14 @@ class BlockBuilder {
       if (b_.dtype[kAddend] != DType::kNone) {
         result.addend = Transfer(Transfer::kGather, legs(kAddend, strides), {}, result.elements,
                                  b_.dtype[kAddend], accumulator);
+      }
+    }
+    if (b_.in_place[kOut] && b_.has_short_epilogue) {
+      result.epilogue.rectifies = epilogue.activation == Activation::kRelu;
+      if (b_.dtype[kAddend] != DType::kNone) {
+        result.epilogue.batch = table(strides_of(kAddend), kBatch, size_);
+        result.epilogue.rows = table(strides_of(kAddend), kRows, size_);
+        result.epilogue.repeats = b_.repeats(kAddend);
       }
     }
     result.batch = table(strides, kBatch, size_), result.rows = table(strides, kRows, size_);
@@ -298,7 +306,7 @@ Blocks::Blocks(const Blocking& blocking, const Contraction& contraction) {
     }
     const unsigned own = shape & masks[kOut];
     const Result* result = block.result =
-        own == shape ? builder.result(finished) : blocks_[own].result;
+        own == shape ? builder.result(finished, contraction.epilogue) : blocks_[own].result;
     block.product = {views[kA],
                      views[kB],
                      result->batch,
@@ -307,7 +315,8 @@ Blocks::Blocks(const Blocking& blocking, const Contraction& contraction) {
                      builder.run_length(),
                      conjugates[blocking.swapped],
                      conjugates[!blocking.swapped],
-                     is_sum};
+                     is_sum,
+                     result->epilogue};
     block.calls = builder.calls();
   }
 }

@@ -28,6 +28,7 @@ struct Operand {
 
 struct Result {
   const Index *batch, *rows, *cols;  // into the result itself, or into a buffer of sums
+  ShortEpilogue epilogue{};
   Index elements;
   Transfer out, addend;
   std::vector<Index> lines;  // to fetch ahead

@@ -200,7 +200,8 @@ void Blocker::cover_cache_lines(Array array) {
 bool Blocker::is_usable(Array array) const {
   if (array != kOut)
     return terms_ == 1 && !b_.converts(array) && !style_[array == kA ? kPackA : kPackB];
-  return b_.is_plain && without_sign(b_.dtype[kOut]) == without_sign(b_.numbers.sums);
+  return (b_.is_plain || b_.has_short_epilogue) &&
+         without_sign(b_.dtype[kOut]) == without_sign(b_.numbers.sums);
 }
 
 bool Blocker::lies_across(Array array) const {
@@ -271,6 +272,10 @@ void Blocker::block_tiles() {
   const Index cols = b_.count(kCols);
   b_.in_place[kA] = is_usable(kA), b_.in_place[kB] = lies_across(kB),
   b_.in_place[kOut] = lies_across(kOut);
+  if (b_.has_short_epilogue) {
+    b_.in_place[kOut] &= b_.count(kSum) == b_.total[kSum] &&
+                         (b_.repeats(kAddend) || b_.block_run(kAddend, kCols) == cols);
+  }
   const Index row_size =
       b_.in_place[kOut] && depth >= kLongSum ? std::max(depth, cols / 4) : depth + cols;
   Index rows = held / (batch > 1 ? 2 : 4) / row_size;

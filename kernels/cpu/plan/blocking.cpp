@@ -66,6 +66,20 @@ bool is_one(const Factor& factor, DType accumulator) {
   return is_inexact(accumulator) ? factor.real == 1 && factor.imag == 0 : factor.whole == 1;
 }
 
+bool has_short_epilogue(const Contraction& c, const Blocking& blocking) {
+  const Epilogue& e = c.epilogue;
+  const DType sums = blocking.numbers.sums;
+  const bool has_kernel = blocking.form == Form::kTile && machine().products->vector_bytes > 16 &&
+                          blocking.numbers.terms == 1 &&
+                          (sums == DType::kFloat32 || sums == DType::kFloat64);
+  const bool adds =
+      c.addend_dtype == DType::kNone || (c.addend_dtype == sums && is_one(e.beta, sums));
+  const bool activates = e.activation == Activation::kNone ||
+                         (e.activation == Activation::kRelu && e.activation_alpha.real == 0);
+  return !blocking.is_plain && has_kernel && blocking.total[kSum] <= kChain &&
+         is_one(e.alpha, sums) && adds && activates;
+}
+
 }  // namespace
 
 Blocking describe(const Contraction& c, Form form, bool swapped) {
@@ -99,6 +113,7 @@ Blocking describe(const Contraction& c, Form form, bool swapped) {
       blocking.bytes[array] *= loop.stride[array] ? loop.extent : 1;
   }
   Numbers& numbers = blocking.numbers = choose_numbers(c, blocking);
+  blocking.has_short_epilogue = has_short_epilogue(c, blocking);
   for (int cols = 1, rows = kMaxTileRows; cols <= kMaxTileCols && form != Form::kCopy; ++cols) {
     while (rows > 0 && !numbers.find(form, numbers.arithmetic, rows, cols)) --rows;
     numbers.tile_rows[cols] = rows;
@@ -156,6 +171,12 @@ Index Blocking::block_run(Array array) const {
     run *= next->block;
     if (next->block < next->extent) return run;
   }
+}
+
+bool Blocking::repeats(Array array) const {
+  return std::none_of(loops.begin(), loops.end(), [&](const Loop& loop) {
+    return loop.group == kCols && loop.block > 1 && loop.stride[array] != 0;
+  });
 }
 
 bool Blocking::is_streamed(Array array) const {

@@ -36,8 +36,9 @@ struct Numbers {
 
 struct Blocking {
   Form form;
-  bool swapped;   // a is the rhs
-  bool is_plain;  // there is no epilogue
+  bool swapped;             // a is the rhs
+  bool is_plain;            // there is no epilogue
+  bool has_short_epilogue;  // it has one that a tile could apply
   Numbers numbers;
   DType dtype[kArrays];
   std::vector<Loop> loops;  // group by group, fastest first
@@ -61,6 +62,8 @@ struct Blocking {
   Index block_run(Array array, Group group) const;
   // Elements in a row in one block of the array, through loops of any group.
   Index block_run(Array array) const;
+  // Whether a block of the array has one value for all its columns.
+  bool repeats(Array array) const;
   // Whether kernels walk a few long runs of the array in place, which the processor fetches best.
   bool is_streamed(Array array) const;
   // Roughly the cache lines that a block of the array touches.

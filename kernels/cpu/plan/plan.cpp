@@ -85,7 +85,8 @@ Plan::Plan(const Contraction& contraction, Blocking chosen)
   const bool has_sums = !blocking.in_place[kOut] && blocking.form != Form::kCopy;
   sums_buffer = reserve(has_sums ? schedule.levels * schedule.chunk_bytes() : 0);
   narrow_buffer = reserve(narrow ? schedule.slot_bytes : 0);
-  addend_buffer = reserve(blocking.dtype[kAddend] != DType::kNone ? schedule.slot_bytes : 0);
+  const bool gathers_addend = blocking.dtype[kAddend] != DType::kNone && !blocking.in_place[kOut];
+  addend_buffer = reserve(gathers_addend ? schedule.slot_bytes : 0);
   staging_buffer = reserve(most([](const Block& b) {
     return std::max(b.result->out.staging_bytes(), b.result->addend.staging_bytes());
   }));

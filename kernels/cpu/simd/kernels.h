@@ -46,6 +46,13 @@ struct View {
   Index panel_step;   // in b of a tile, from one tile's columns to the next
 };
 
+// The commonest epilogues, which a tile of floats applies in registers if it holds the whole sum.
+struct ShortEpilogue {
+  const Index *batch, *rows;  // of the addend, or null if there is none
+  bool repeats;  // the addend has one value for all columns, and is otherwise contiguous
+  bool rectifies;
+};
+
 // c[batch, row, col] = sum over k of a[batch, row, k] * b[batch, col, k], for one block.
 struct Product {
   View a, b;
@@ -53,6 +60,7 @@ struct Product {
   Index run_length;
   bool conjugate_a, conjugate_b;
   bool a_is_real;  // so that a sum of complex numbers never multiplies an infinity by 0
+  ShortEpilogue epilogue;
 };
 
 struct Range {
@@ -75,7 +83,7 @@ struct Lookahead {
 };
 
 struct Pointers {
-  const char *a, *b;
+  const char *a, *b, *addend;
   char* c;
   bool accumulate;  // add to c
   Lookahead* ahead;

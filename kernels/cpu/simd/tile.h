@@ -6,6 +6,37 @@
 namespace dotgen {
 namespace {
 
+template <class A>
+constexpr bool kHasShortEpilogue =
+    kVectorBytes > 16 && (std::is_same_v<A, Plain<float>> || std::is_same_v<A, Plain<double>>);
+
+// `addend` is that of the tile's item of the batch, and `col` counts bytes.
+template <class A, int R, int C>
+DOTGEN_INLINE void apply(const ShortEpilogue& epilogue, typename A::V (&sums)[R][C],
+                         const char* addend, Index row, Index col, Index last_bytes) {
+  using V = typename A::V;
+  if (epilogue.rows && epilogue.repeats) {
+    DOTGEN_UNROLL for (int r = 0; r < R; ++r) {
+      const V bias = A::broadcast(addend + epilogue.rows[row + r]);
+      DOTGEN_UNROLL for (int c = 0; c < C; ++c) sums[r][c] += bias;
+    }
+  } else if (epilogue.rows) {
+    if (last_bytes > kVectorBytes) last_bytes = kVectorBytes;
+    DOTGEN_UNROLL for (int r = 0; r < R; ++r) {
+      const char* const from = addend + epilogue.rows[row + r] + col;
+      DOTGEN_UNROLL for (int c = 0; c < C - 1; ++c) sums[r][c] += load<V>(from + c * kVectorBytes);
+      sums[r][C - 1] += load_first<V>(from + (C - 1) * kVectorBytes, last_bytes);
+    }
+  }
+  if (!epilogue.rectifies) return;
+  V zero{};
+#if defined(__x86_64__)
+  asm("" : "+v"(zero));  // against a constant, GCC compares and blends where one maximum would do
+#endif
+  DOTGEN_UNROLL for (int i = 0; i < R * C; ++i) sums[i / C][i % C] =
+      zero > sums[i / C][i % C] ? zero : sums[i / C][i % C];
+}
+
 // The rows of a are addressed one by one, so a needs no packing, whatever its strides.
 template <class A, int R, int C>
 DOTGEN_KERNEL void tile(const Product& product, const Patch& patch, const Pointers& at) {
@@ -77,6 +108,11 @@ DOTGEN_KERNEL void tile(const Product& product, const Patch& patch, const Pointe
 
         char* const c_tile = c_item + col;
         const Index last_bytes = end - col - (kWidth - kVectorBytes);
+        if constexpr (kHasShortEpilogue<A>) {
+          const ShortEpilogue& epilogue = product.epilogue;
+          apply<A>(epilogue, sums, epilogue.rows ? at.addend + epilogue.batch[batch] : nullptr, row,
+                   col, last_bytes);
+        }
         const bool is_whole = last_bytes >= kVectorBytes;
         V last[R];
         DOTGEN_UNROLL for (int r = 0; r < R; ++r) last[r] = arithmetic.total(sums[r][C - 1]);
