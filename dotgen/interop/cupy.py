@@ -1,7 +1,6 @@
 """CuPy arrays: a space for each GPU."""
 
 from contextlib import AbstractContextManager
-from functools import cache
 from math import prod
 from typing import Any
 
@@ -46,8 +45,10 @@ class CupySpace:
         return self._device
 
 
-_space = cache(CupySpace)
+_SPACES: dict[int, CupySpace] = {}
 
 
 def space_of(array: Any) -> Space:
-    return _space(array.data.device_id)
+    index = array.data.device_id
+    # Threads that race to make a space must all end up with the same one.
+    return _SPACES.get(index) or _SPACES.setdefault(index, CupySpace(index))
