@@ -12,7 +12,6 @@ namespace dotgen {
 namespace {
 
 constexpr Index kKB = 1024;
-constexpr Index kLongSum = 64;
 
 // The size of block that cuts `extent` evenly into blocks of at most about `wanted`.
 Index even_block(Index extent, Index wanted, Index multiple) {
@@ -159,8 +158,7 @@ bool Blocker::is_worth_fetching(Array array) const {
       64 * b_.block_lines(array) > l2_bytes / 4)
     return false;
   if (b_.form != Form::kTile) return true;
-  // A tile with a long sum has time to fetch its own part of the result.
-  if (array == kOut && b_.in_place[kOut]) return b_.count(kSum) < kLongSum;
+  if (array == kOut && b_.in_place[kOut]) return !b_.fetches_own_result();
   // Long runs that are used many times cost little to wait for, and would only crowd b out of L2.
   const Index uses = array == kA ? b_.count(kCols) : b_.total[array == kB ? kRows : kSum];
   return uses < 256 || b_.block_run(array) * size_ < 512;

@@ -34,6 +34,8 @@ struct Numbers {
   int tile_rows[kMaxTileCols + 1] = {};  // the most, for each width of tile
 };
 
+constexpr Index kLongSum = 64;
+
 struct Blocking {
   Form form;
   bool swapped;             // a is the rhs
@@ -62,6 +64,10 @@ struct Blocking {
   Index block_run(Array array, Group group) const;
   // Elements in a row in one block of the array, through loops of any group.
   Index block_run(Array array) const;
+  // A tile with a long sum has time to fetch its own part of the result.
+  bool fetches_own_result() const {
+    return form == Form::kTile && in_place[kOut] && count(kSum) >= kLongSum;
+  }
   // Whether a block of the array has one value for all its columns.
   bool repeats(Array array) const;
   // Whether kernels walk a few long runs of the array in place, which the processor fetches best.

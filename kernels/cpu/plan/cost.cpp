@@ -224,7 +224,7 @@ class Counter {
       if (b_.is_streamed(array)) {
         counts[kStreamedLines] += lines, counts[kFarStreamedLines] += far * lines,
             counts[kStreamedRuns] += runs;
-      } else if (b_.is_fetched[array]) {
+      } else if (b_.is_fetched[array] || (array == kOut && b_.fetches_own_result())) {
         counts[kFetchedLines] += lines, counts[kFarFetchedLines] += far * lines,
             counts[kFetchedRuns] += runs;
       } else {
