@@ -76,8 +76,9 @@ def test_only_the_deliberate_differences_fail(report):
 def test_the_suite_really_calls_dotgen(report):
     assert len(report) > 45
     untouched = {name for name, entry in report.items() if not entry["calls"]}
-    assert all(re.search("paths|memory_con|sorting", name) for name in untouched), "only einsum_path's may be"
-    assert any("test_einsum_errors" in name and entry["calls"] for name, entry in report.items())
+    of_einsum_path = re.compile(r"_paths$|memory_con|sorting|\[einsum_path")
+    assert all(map(of_einsum_path.search, untouched)), untouched
+    assert report["test_einsum_errors[counted-True]"]["calls"] > 10
 
 
 @pytest.mark.parametrize("name", DIFFERENCES)

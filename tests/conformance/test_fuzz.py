@@ -10,6 +10,7 @@ from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import dotgen
 from dotgen.graph import Graph
@@ -76,6 +77,7 @@ def oddity(rng, depth=0):
     return rng.choice([list, tuple])(oddity(rng, depth + 1) for _ in range(rng.choice([0, 1, 2, 2, 2, 3])))
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # NumPy 2.0 warns where later ones refuse
 def test_any_value_of_an_argument_is_taken_or_refused(full):
     rng, a = random.Random(0), np.ones((2, 2))
     options = [
