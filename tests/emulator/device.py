@@ -32,7 +32,7 @@ class Counts(ctypes.Structure):
 
 
 class Range(ctypes.Structure):
-    _fields_ = [(name, ctypes.c_uint64) for name in ("start", "end", "writable")]
+    _fields_ = [(name, ctypes.c_uint64) for name in ("start", "end", "writable", "counted")]
 
 
 class Launch(ctypes.Structure):
@@ -55,7 +55,7 @@ class EmulatedDevice:
         self.capturing = False
         self.launched = []  # the names of the latest kernels
         self._ranges = {}
-        self._counts = None
+        self._counts, self._least_counted = None, 0
 
     def register(self, owner, array):
         """Make the bytes from the array's lowest to its highest device memory, until `owner` goes."""
@@ -65,8 +65,9 @@ class EmulatedDevice:
             weakref.finalize(owner, self._ranges.pop, key)
 
     @contextmanager
-    def counting(self):
-        self._counts = Counts()
+    def counting(self, least_bytes=0):
+        """Accesses to arrays of fewer bytes are left out."""
+        self._counts, self._least_counted = Counts(), least_bytes
         try:
             yield self._counts
         finally:
@@ -101,7 +102,9 @@ class EmulatedDevice:
             *operands, out = map(int, words[:4])
             found = [(*span[:2], False) for address in operands for span in self._ranges_at(address)]
             found += self._ranges_at(out)
-            ranges = (Range * len(found))(*found)
+            ranges = (Range * len(found))(
+                *[(*span, span[1] - span[0] >= self._least_counted) for span in found]
+            )
             counts = self._counts and ctypes.addressof(self._counts)
             kernel = ctypes.cast(entry, ctypes.c_void_p)
             wanted = Launch(

@@ -18,7 +18,7 @@ unsigned emulator_thread, emulator_block, emulator_blocks;
 
 // The fields of `Range` and `Launch` in device.py.
 struct Range {
-  uint64_t start, end, writable;
+  uint64_t start, end, writable, counted;
 };
 
 struct Launch {
@@ -91,13 +91,16 @@ void record(Requests::Kind kind, const void* site, uint64_t address, unsigned by
   if (launch.counts) requests.add(kind, site, emulator_thread, address, bytes);
 }
 
-void check_global(uint64_t address, unsigned bytes, unsigned alignment, bool writes) {
+// Returns whether accesses to the array are counted.
+bool check_global(uint64_t address, unsigned bytes, unsigned alignment, bool writes) {
   if (address % alignment) fail("misaligned access to global memory", address);
   for (const Range* range = launch.ranges; range < launch.ranges + launch.range_count; ++range) {
-    if (address >= range->start && address + bytes <= range->end && range->writable >= writes)
-      return;
+    if (address >= range->start && address + bytes <= range->end && range->writable >= writes) {
+      return range->counted;
+    }
   }
   fail(writes ? "store out of bounds" : "load out of bounds", address);
+  return false;
 }
 
 History* shared_history(unsigned address, unsigned bytes) {
@@ -204,8 +207,10 @@ void emulator_global(int access, const void* pointer, void* value, unsigned byte
   const uint64_t address = reinterpret_cast<uint64_t>(pointer);
   const bool writes = access == kGlobalStore;
   if (bytes > 16) fail("access to more than 16 bytes", address);
-  check_global(address, bytes, bytes, writes);
-  record(writes ? Requests::kStore : Requests::kLoad, __builtin_return_address(0), address, bytes);
+  if (check_global(address, bytes, bytes, writes)) {
+    record(writes ? Requests::kStore : Requests::kLoad, __builtin_return_address(0), address,
+           bytes);
+  }
   std::memcpy(writes ? const_cast<void*>(pointer) : value, writes ? value : pointer, bytes);
 }
 
@@ -223,9 +228,9 @@ void emulator_shared(int access, unsigned address, void* value, unsigned bytes) 
 void emulator_copy_async(unsigned to, const void* from, unsigned bytes, unsigned present) {
   const uint64_t address = reinterpret_cast<uint64_t>(from);
   if (present > bytes) fail("a copy's source is longer than its target", address);
-  check_global(address, std::max(present, 1u), bytes, false);
+  const bool counted = check_global(address, std::max(present, 1u), bytes, false);
   note_write(to, bytes, true);
-  if (present) record(Requests::kLoad, __builtin_return_address(0), address, present);
+  if (present && counted) record(Requests::kLoad, __builtin_return_address(0), address, present);
   record(Requests::kShared, __builtin_return_address(0), to, bytes);
   Copy copy{to, bytes, current().committed, {}};
   std::memcpy(copy.data, from, present);

@@ -1,6 +1,7 @@
 // The arithmetic of mma.sync, on the registers of a whole warp.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 
@@ -28,7 +29,19 @@ inline float float_of_half(uint16_t bits) {
   return sign ? -magnitude : magnitude;
 }
 
-// The products are exact, and are added in `Wide`. A GPU's order and rounding are not specified.
+// PTX leaves the rounding open, but tensor cores have been found to truncate a float sum.
+inline void add_to(float& sum, double products) {
+  const double exact = sum + products;
+  sum = exact;
+  if (std::isfinite(sum) && std::fabs(sum) > std::fabs(exact)) sum = std::nextafter(sum, 0.0f);
+}
+
+template <class Sum, class Wide>
+void add_to(Sum& sum, Wide products) {
+  sum += products;
+}
+
+// The products are exact, and are added in `Wide`.
 template <class Sum, class Wide, int Packed, class ReadA, class ReadB>
 void multiply_fragments(const MmaOperands* lanes, ReadA read_a, ReadB read_b) {
   constexpr int depth = 8 * Packed;
@@ -51,7 +64,7 @@ void multiply_fragments(const MmaOperands* lanes, ReadA read_a, ReadB read_b) {
   for (int lane = 0; lane < 32; ++lane) {
     for (int item = 0; item < 4; ++item) {
       const Cell cell = cell_of_c(lane, item);
-      static_cast<Sum*>(lanes[lane].c)[item] += c[cell.row][cell.column];
+      add_to(static_cast<Sum*>(lanes[lane].c)[item], c[cell.row][cell.column]);
     }
   }
 }

@@ -8,6 +8,7 @@ from bench.cases import read_table
 from dotgen.core.dtypes import BY_NAME
 from tests import reference
 from tests.arrays import values
+from tests.gpu.steps import operands_of
 
 CASES = [case for suite in ("applications", "tensors", "dtypes") for case in read_table(suite, "cuda")]
 
@@ -37,6 +38,8 @@ def test_benchmark_case_at_full_size(cupy, case):
         np.resize(values(n, (1_000_003,), dtype, dtype.kind not in "iub"), shape)
         for n, shape in enumerate(case.shapes)
     ]
+    if dtype.kind == "b":  # sparse, so that not every sum is true
+        operands = [x != 0 for x in operands_of(case.spec, case.extents, dtype)]
     placed = [on_gpu(cupy, x) for x in operands]
     got, again = (on_host(cupy, dotgen.einsum(case.spec, *placed)) for _ in range(2))
     assert got.tobytes("A") == again.tobytes("A")

@@ -202,6 +202,13 @@ class RouteTests:
         error = np.linalg.norm(got - exact) / np.linalg.norm(exact)
         assert least_error < error < (1e-6 if precision == "high" else 1e-3)
 
+    def test_three_tf32_products_gather_no_bias(self, backend):
+        """On a running sum of these positive terms, the tensor cores' truncation would pass 1e-5."""
+        operands = [abs(x) for x in operands_of("ik,kj->ij", {"i": 32, "j": 32, "k": 4096}, "float32", False)]
+        one_pass = {"where": lambda recipe: len(recipe.stages) == 1}
+        got = run(backend, "tiled", "ik,kj->ij", operands, "float32", precision="high", **one_pass)
+        np.testing.assert_allclose(got, np.einsum("ik,kj->ij", *operands, dtype="float64"), 5e-6)
+
     @pytest.mark.parametrize(
         ("step", "dtype", "precision"),
         [(step, "float32", "highest") for step in STEPS]

@@ -15,7 +15,10 @@ def counts_of(name, spec, sizes, dtype, where=lambda recipe: True, **fields):
     work = contraction(spec, sizes, [dtype] * (len(operands) + 1), **fields)
     route = route_of(space.backend, work, name, where)
     space.backend.bind(route)  # the first-use check is not counted
-    with space.device.counting() as counts:
+    # An array that is a small part of the step, such as a matrix's vector, is reread from the caches.
+    nbytes = [x.array.nbytes for x in (*operands, out)]
+    with space.device.counting(least_bytes=max(nbytes) // 8) as counts:
+        counts.needed_bytes = sum(n for n in nbytes if n >= max(nbytes) // 8)
         launch(space.backend, route, *[*operands, None][:2], None, out)
     return counts, kernels_of(route.config.recipe)[0]
 
@@ -67,8 +70,7 @@ MEMORY_BOUND = [
 @pytest.mark.parametrize(("name", "spec", "sizes", "dtype"), MEMORY_BOUND)
 def test_memory_bound_kernels_touch_few_sectors_beyond_their_bytes(name, spec, sizes, dtype):
     counts, _ = counts_of(name, spec, sizes, dtype)
-    sectors, nbytes = counts.load_sectors + counts.store_sectors, counts.load_bytes + counts.store_bytes
-    assert 0 < 32 * sectors <= 1.1 * nbytes
+    assert 1 <= 32 * (counts.load_sectors + counts.store_sectors) / counts.needed_bytes <= 1.1
 
 
 def test_the_counts_show_a_kernel_that_does_not_coalesce():

@@ -93,7 +93,10 @@ class CupyDevice:
         struct, frombuffer = np.dtype((np.void, argument_bytes)), np.frombuffer
 
         def launch(argument: bytes) -> None:
-            function(grid, block, (frombuffer(argument, struct),), shared_bytes)
+            try:
+                function(grid, block, (frombuffer(argument, struct),), shared_bytes)
+            except self._cuda.driver.CUDADriverError as error:
+                raise UnusableError(f"cannot be launched: {error}") from None
 
         return launch
 

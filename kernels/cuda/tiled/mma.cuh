@@ -61,26 +61,48 @@ struct Mma {
     }
   }
 
-  // sums[Into] += (part PartA of a) * (part PartB of b), or -= if Negate.
+  // into += (part PartA of a's i-th 16 rows) * (part PartB of b's j-th 8), or -= if Negate.
+  template <int PartA, int PartB, bool Negate = false, class Left, class Right>
+  static DEVICE void add_block(Part (&into)[4], const Left& a, int i, const Right& b, int j) {
+    constexpr int products = Config::products;
+    Operand left[4], right[2];
+#pragma unroll
+    for (int r = 0; r < 4; ++r) {
+      left[r] = part_of<A, products, Config::conjugate_lhs>(a[2 * i + r % 2][r / 2], PartA);
+    }
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      right[r] = part_of<B, products, Config::conjugate_rhs>(b[j][r], PartB);
+      if constexpr (Negate) right[r] = -right[r];
+    }
+    mma<Either<complex, double, A>, B>(into, left, right);
+  }
+
   template <int Into, int PartA, int PartB, bool Negate = false, class Left, class Right>
   DEVICE void add_product(const Left& a, const Right& b) {
-    constexpr int products = Config::products;
 #pragma unroll
     for (int i = 0; i < Lhs::blocks / 2; ++i) {
-      Operand left[4];
-#pragma unroll
-      for (int r = 0; r < 4; ++r) {
-        left[r] = part_of<A, products, Config::conjugate_lhs>(a[2 * i + r % 2][r / 2], PartA);
-      }
 #pragma unroll
       for (int j = 0; j < Rhs::blocks; ++j) {
-        Operand right[2];
+        add_block<PartA, PartB, Negate>(sums[Into][i][j], a, i, b, j);
+      }
+    }
+  }
+
+  // Tensor cores truncate a float sum, a bias that grows with every step. So each step starts from
+  // zero, and joins the sums by an ordinary addition (Ootomo and Yokota, 2022).
+  template <class Left, class Right>
+  DEVICE void add_three_products(const Left& a, const Right& b) {
 #pragma unroll
-        for (int r = 0; r < 2; ++r) {
-          right[r] = part_of<B, products, Config::conjugate_rhs>(b[j][r], PartB);
-          if constexpr (Negate) right[r] = -right[r];
-        }
-        mma<Either<complex, double, A>, B>(sums[Into][i][j], left, right);
+    for (int i = 0; i < Lhs::blocks / 2; ++i) {
+#pragma unroll
+      for (int j = 0; j < Rhs::blocks; ++j) {
+        Part step[4] = {};
+        add_block<1, 2>(step, a, i, b, j);
+        add_block<2, 1>(step, a, i, b, j);
+        add_block<0, 0>(step, a, i, b, j);
+#pragma unroll
+        for (int r = 0; r < 4; ++r) sums[0][i][j][r] += step[r];
       }
     }
   }
@@ -94,10 +116,10 @@ struct Mma {
       rows.fragments.load(a, lhs, k);
       columns.fragments.load(b, rhs, k);
       if constexpr (Config::products == 3) {
-        add_product<0, 1, 2>(a, b);
-        add_product<0, 2, 1>(a, b);
+        add_three_products(a, b);
+      } else {
+        add_product<0, 0, 0>(a, b);
       }
-      add_product<0, 0, 0>(a, b);
       if constexpr (is_complex<A>) add_product<1, 1, 0>(a, b);
       if constexpr (is_complex<B>) add_product<1, 0, 1>(a, b);
       if constexpr (is_complex<A> && is_complex<B>) add_product<0, 1, 1, true>(a, b);

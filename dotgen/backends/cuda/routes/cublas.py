@@ -5,6 +5,7 @@ from dotgen.backends.cuda.device import Gemm, Matrix, Properties
 from dotgen.backends.cuda.loops import LHS, RHS, VECTOR_BYTES, ceil_div, modes_of, round_up
 from dotgen.backends.cuda.recipes import Candidate, LibraryCall, Setting, single, with_operands_swapped
 from dotgen.backends.cuda.routes.rewrites import swapped
+from dotgen.backends.cuda.routes.tile_math import common_half
 from dotgen.backends.cuda.trial import laid_out
 from dotgen.core import dtypes
 from dotgen.core.bfloat16 import is_bfloat16
@@ -14,6 +15,8 @@ from dotgen.lowering.contraction import Contraction, Mode
 _AS_IT_LIES, _TRANSPOSED, _CONJUGATED = range(3)
 # cuBLAS does not promise to sum in blocks, so longer float32 sums stay with our kernels.
 _LONGEST_FLOAT32_SUM = 2**18
+# Tensor cores truncate their sums, and past this length the bias could outgrow a float16 rounding.
+_LONGEST_HALF_SUM = 2**15
 # Its heuristics and CuPy's wrapper take longer than a launch of ours.
 _CALL_SECONDS = 5e-6
 # Tiles like its own, with the share of the peak that they reach. The first is from published H100
@@ -42,7 +45,8 @@ def candidates(work: Contraction, setting: Setting) -> list[Candidate]:
 def takes_sum(work: Contraction) -> bool:
     """Return whether cuBLAS could take the sum, given operands that suit it."""
     single = work.accumulator in (dtypes.FLOAT32, dtypes.COMPLEX64)
-    return work.accumulator.kind in "fc" and not (single and work.sizes[3] > _LONGEST_FLOAT32_SUM)
+    longest = _LONGEST_FLOAT32_SUM if common_half(work) is None else _LONGEST_HALF_SUM
+    return work.accumulator.kind in "fc" and not (single and work.sizes[3] > longest)
 
 
 def as_gemm(work: Contraction) -> Gemm | None:

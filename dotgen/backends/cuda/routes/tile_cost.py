@@ -41,7 +41,7 @@ def registers(work: Contraction, math: Math, sides: Sequence[Side], depth: int, 
     sums = m.rows * n.rows * math.sum_bytes // 4 // threads
     if math.products:
         words = [side.rows // side.warps // 4 * ceil_div(item_bytes(side.item), 4) for side in sides]
-        operands = sum(words) * math.products + 8
+        operands = sum(words) * math.products + 8 * math.products
     else:
         operands = 4 * _plain_counts(m, n)[0]
     held = sum(
