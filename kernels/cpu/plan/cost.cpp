@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "machine.h"
+#include "plan/schedule.h"
 #include "plan/weights.h"
 
 namespace dotgen {
@@ -113,6 +114,11 @@ class Counter {
         if (lines * steps * tiling.row_loads / tiling.tiles > 64)
           counts[kScatteredRows] = items * steps * tiling.row_loads * lines;
       }
+      // In a large product each run starts every row on a line that b has since pushed out of L1.
+      const bool is_large = b_.bytes[kA] > 2 * machine().l2_bytes && item_bytes_[kA] > 32 << 10 &&
+                            count_[kCols] >= 128;
+      if (b_.in_place[kA] && k_stride < 64 && runs > 4 && is_large)
+        counts[kScatteredRows] += 15 * items * runs * tiling.row_loads;
       if (b_.in_place[kA] && k_stride % 1024 == 0 && k_stride && steps > 8)
         counts[kConflicts] += items * steps * tiling.tiles;
     } else {
@@ -187,7 +193,11 @@ class Counter {
   void count_traffic(Array array) {
     if (b_.dtype[array] == DType::kNone) return;
     // An operand that has just one block for each item of the batch stays where it is.
-    const double passes = array == kA && blocks_[kRows] * blocks_[kSum] > 1 ? blocks_[kCols] : 1;
+    double passes = array == kA && blocks_[kRows] * blocks_[kSum] > 1 ? blocks_[kCols] : 1;
+    if (array == kB && blocks_[kSum] > 1) {
+      const double results = b_.total[kRows] * count_[kCols] * count_[kBatch] * size_;
+      passes = std::min(blocks_[kRows], std::ceil(results / chunk_budget(b_)));
+    }
     double elements = passes;
     for (Group g : {kBatch, kRows, kCols, kSum}) elements *= has_group(array, g) ? b_.total[g] : 1;
     if (!b_.in_place[array]) {

@@ -41,6 +41,11 @@ Nest::Nest(const Blocking& blocking, std::initializer_list<Group> groups) {
   });
 }
 
+Index chunk_budget(const Blocking& b) {
+  if (b.blocks(kSum) > kRadix) return kMB;  // there will be a buffer for each level
+  return (b.in_place[kOut] ? 4 : 2) * kMB;
+}
+
 Schedule make_schedule(Blocking& b) {
   Schedule s{};
   s.threads = threads_for(b.cycles);
@@ -56,7 +61,7 @@ Schedule make_schedule(Blocking& b) {
   if (!is_inexact(b.numbers.sums)) s.radix = s.sum_blocks;
   if (s.sum_blocks > s.radix) b.in_place[kOut] = false;
 
-  const Index chunk_bytes = std::min((b.in_place[kOut] ? 4 : 1) * kMB, 8 * kMB / s.threads);
+  const Index chunk_bytes = std::min(chunk_budget(b), 8 * kMB / s.threads);
   s.chunks = s.sum_blocks == 1
                  ? s.row_blocks
                  : ceil_div(s.row_blocks, std::max<Index>(1, chunk_bytes / s.slot_bytes));

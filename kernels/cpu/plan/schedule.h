@@ -65,6 +65,9 @@ struct Schedule {
   Index parts_bytes() const { return parts > 1 ? parts * units() * chunk_bytes() : 0; }
 };
 
+// The most bytes of results in a chunk, for one thread.
+Index chunk_budget(const Blocking& blocking);
+
 // May find that the result cannot be summed in place, and then says so in `blocking`.
 Schedule make_schedule(Blocking& blocking);
 
