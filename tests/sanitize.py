@@ -74,9 +74,10 @@ def main():
     }
     with tempfile.TemporaryDirectory() as folder:
         build(Path(folder), compiler)
-        for arguments in [sys.argv[1:]] if sys.argv[1:] else RUNS:
-            if status := subprocess.call([sys.executable, *arguments], cwd=folder, env=environment):
-                sys.exit(status)
+        runs = [sys.argv[1:]] if sys.argv[1:] else RUNS
+        children = [subprocess.Popen([sys.executable, *run], cwd=folder, env=environment) for run in runs]
+        statuses = [child.wait() for child in children]
+    sys.exit(any(statuses))
 
 
 if __name__ == "__main__":
