@@ -38,7 +38,7 @@ class Case(NamedTuple):
                 continue
             if (order := self.options.get("order", "K")) in "CF":
                 assert np.asarray(got).flags[f"{order}_CONTIGUOUS"], f"the result is not in {order} order"
-            if np.ndim(got) and (len(self.operands) > 1 or not np.may_share_memory(got, self.stores[0])):
+            if np.ndim(got) and got.flags.writeable and not np.may_share_memory(got, self.stores[0]):
                 got[...] = 77  # the next result may get this memory, and must not find its values there
         assert all(map(np.array_equal, self.stores, before)), "memory outside the result was written"
 
