@@ -7,7 +7,7 @@ import dotgen
 from tests.arrays import values
 from tests.cases import random_case
 from tests.engines import CPU_ROUTES, available
-from tests.reference import DTYPES, expected
+from tests.reference import DTYPES, check, expected
 from tests.soak import soak
 
 
@@ -23,6 +23,12 @@ def test_every_emulated_route_agrees_with_the_reference():
     tally = soak("emulator", 0, range(0, 5000, 7), seconds=12)  # one GPU, so that one process starts
     assert not tally["failures"]
     assert tally["cases"]
+
+
+@pytest.mark.parametrize("route", ["tiled", "skinny"])
+def test_a_kernel_with_one_padded_operand_stays_in_bounds_in_its_first_check(route):
+    dense, padded = values(0, (256, 2), "int32"), values(1, (9, 4), "int32")[:, :2]
+    check(available(f"cuda:{route}").einsum, "mk,nk->nm", dense, padded, order="C")
 
 
 @pytest.mark.parametrize("dtype", DTYPES[1:], ids=str)

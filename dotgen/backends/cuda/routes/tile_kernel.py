@@ -96,7 +96,9 @@ class Tiled:
         ragged = self.m.ragged or self.n.ragged
         length = (self.stages + 1) * self.depth
         vector = max(self.m.width, self.n.width)
-        extents |= {"k": length + 3, "K": 1} if ragged else {"k": vector, "K": length // vector + 1}
+        # A side that is not ragged loads whole vectors, so k must end on one.
+        whole = max([s.width for s in (self.m, self.n) if s.loads_along_k and not s.ragged], default=1)
+        extents |= {"k": length + 3 * whole, "K": 1} if ragged else {"k": vector, "K": length // vector + 1}
         m, n = ("Mm" if self.m.lead > 1 else "mM"), ("Nn" if self.n.lead > 1 else "nN")
         out = m + n + "b" if self.along_m else n + m + "b"
         loops = laid_out(extents, [*orders, out, out])
