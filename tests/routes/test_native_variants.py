@@ -39,14 +39,14 @@ def test_random_steps_are_exact_on_every_route(isa, threads):
     python("-m", "tests.routes.native_steps", str(seed), "350", isa=isa, threads=threads)
 
 
-def test_blas_takes_a_large_plain_product_on_the_baseline_only():
+def test_blas_takes_a_large_plain_product_and_on_the_baseline_a_smaller_one():
     code = """if True:
         import dotgen
-        for n in (512, 16):
+        for n in (2048, 512, 16):
             print(dotgen.plan("ik,kj->ij", (n, n), (n, n), shapes=True).steps[0].route)
     """
-    assert python("-c", code, isa="baseline", threads=2).split() == ["blas", "packed"]
-    assert python("-c", code, isa="avx2", threads=2).split() == ["packed", "packed"]
+    assert python("-c", code, isa="baseline", threads=2).split() == ["blas", "blas", "packed"]
+    assert python("-c", code, isa="avx2", threads=2).split() == ["blas", "packed", "packed"]
 
 
 def test_the_bits_do_not_depend_on_the_threads_asked_for():

@@ -20,7 +20,10 @@ except ImportError:
 else:
     HAS_EXTENSION = True
 
-_LEAST_FOR_BLAS = 128  # rows, columns and terms
+# The least rows, columns and terms, and the least multiply-adds, of a GEMM that goes to BLAS. With AVX2 or
+# AVX-512 the packed route ties with OpenBLAS on Zen 4, but BLAS is tuned for every processor. Its threads
+# then spin for some 25 ms on the next step's cores, so it gets only steps that take longer than that.
+_LEAST_FOR_BLAS, _LEAST_FOR_BASELINE_BLAS = (512, 2**32), (128, 0)
 
 
 class CpuBackend:
@@ -69,8 +72,8 @@ class CpuBackend:
 def _leaves_the_extension(work: Contraction, forced: str | None) -> bool:
     if forced is not None:
         return forced == "numpy" or (forced == "blas" and blas.accepts(work))
-    # With AVX2 or AVX-512 the packed route keeps up with OpenBLAS, and leaves no threads spinning.
-    return native.ISA == "baseline" and min(work.sizes[1:]) >= _LEAST_FOR_BLAS and blas.accepts(work)
+    side, total = _LEAST_FOR_BASELINE_BLAS if native.ISA == "baseline" else _LEAST_FOR_BLAS
+    return work.multiply_adds >= total and min(work.sizes[1:]) >= side and blas.accepts(work)
 
 
 CPU = CpuBackend()

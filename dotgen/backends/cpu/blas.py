@@ -14,6 +14,8 @@ _LONGEST_SUM = 2**15
 # OpenBLAS gives products up to this size to kernels that add term by term.
 _UNBLOCKED_WORK, _LONGEST_UNBLOCKED_SUM = 10**6, 512
 _LARGEST_INDEX = 2**31 - 1
+# Ctrl-C is heard only between calls. BLAS packs rhs anew in each, which this many rows make up for.
+_WORK_PER_CALL, _FEWEST_ROWS_PER_CALL = 2**35, 1024
 
 
 def accepts(work: Contraction) -> bool:
@@ -51,10 +53,15 @@ def bind(work: Contraction) -> Launch:
 
     left, right, result = layout(0, 1, "lhs"), layout(1, 2, "rhs"), layout(0, 2, "out")
 
+    rows = max(_FEWEST_ROWS_PER_CALL, _WORK_PER_CALL // (n.extent * k.extent))
+    looped = [mode.extent for mode in batch] if work.multiply_adds > _WORK_PER_CALL else []
+
     def launch(lhs: int, rhs: int, addend: int, out: int) -> None:
+        a, b, c = array_at(lhs, *left, dtype), array_at(rhs, *right, dtype), array_at(out, *result, dtype)
         with np.errstate(all="ignore"):
-            np.matmul(
-                array_at(lhs, *left, dtype), array_at(rhs, *right, dtype), out=array_at(out, *result, dtype)
-            )
+            for item in np.ndindex(*looped):
+                for row in range(0, m.extent, rows):
+                    part = np.s_[..., row : row + rows, :]
+                    np.matmul(a[item][part], b[item], out=c[item][part])
 
     return launch
