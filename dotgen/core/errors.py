@@ -17,6 +17,10 @@ class DotgenError(Exception):
             message = f"{message[:half]} ... {message[-half:]}"
         super().__init__(message)
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """Without this, Dask's pickling of errors skips `__init__`, which the built-in bases need."""
+        return type(self), self.args
+
 
 class SpecError(DotgenError, ValueError):
     """A spec, a sublist or a set of dimension numbers cannot be read."""
