@@ -1,6 +1,7 @@
 #include "threads.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 
 #include <algorithm>
@@ -67,6 +68,25 @@ bool spin_until(const Done& done) {
   return false;
 }
 
+#if defined(__linux__)
+int current_cpu() { return sched_getcpu(); }
+
+// While another library's threads spin on the other cores, Linux finds none idle and wakes a helper
+// on the caller's. It does better beside a spinner, which mostly yields.
+void leave_cpu(int cpu) {
+  if (cpu < 0 || cpu >= CPU_SETSIZE || current_cpu() != cpu) return;
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(cpu, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0)
+    sched_setaffinity(0, sizeof allowed, &allowed);
+}
+#else
+int current_cpu() { return -1; }
+void leave_cpu(int) {}
+#endif
+
 // Runs one job at a time. The caller never waits for a helper that has not turned up, so a busy
 // machine costs no more than the helper's share.
 class Pool {
@@ -80,6 +100,7 @@ class Pool {
       stretches_[t].next.store(begin, std::memory_order_relaxed);
       stretches_[t].end = begin += share + (t < extra);
     }
+    caller_cpu_ = current_cpu();
     job_ = &job;
     ++generation_;
     if (sleepers_ > 0) notify(posted_);
@@ -122,6 +143,7 @@ class Pool {
         --sleepers_;
       }
       seen = generation_;
+      leave_cpu(caller_cpu_);
       ++active_;  // before the job is read: the caller withdraws it and then reads this count
       if (Job* job = job_; job && thread < job->threads) work_on(*job, thread);
       if (--active_ == 0 && caller_sleeps_) notify(finished_);
@@ -149,7 +171,7 @@ class Pool {
   std::atomic<bool> busy_{false}, caller_sleeps_{false};
   std::atomic<Job*> job_{nullptr};
   std::atomic<unsigned> generation_{0};
-  std::atomic<int> active_{0}, sleepers_{0};
+  std::atomic<int> active_{0}, sleepers_{0}, caller_cpu_{-1};
   int helpers_ = 0;
   std::vector<Tasks::Stretch> stretches_ = std::vector<Tasks::Stretch>(thread_count());
   std::mutex mutex_;

@@ -22,7 +22,7 @@ else:
 
 # The least rows, columns and terms, and the least multiply-adds, of a GEMM that goes to BLAS. With AVX2 or
 # AVX-512 the packed route ties with OpenBLAS on Zen 4, but BLAS is tuned for every processor. Its threads
-# then spin for some 25 ms on the next step's cores, so it gets only steps that take longer than that.
+# then spin for 100 ms on the next step's cores, so it gets only steps that take about as long.
 _LEAST_FOR_BLAS, _LEAST_FOR_BASELINE_BLAS = (512, 2**32), (128, 0)
 
 
