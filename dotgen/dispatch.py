@@ -63,7 +63,7 @@ def contract_again(request: Request, operands: Sequence[Any], out: Any) -> Any:
 
 def _compute(request: Request, arrays: list[Any], out: Any, space: Space) -> Any:
     if space is HOST:
-        arrays = [x if host.is_regular(x) else host.regular_copy(x) for x in arrays]
+        arrays = host.made_regular(arrays)
         if out is not None and not host.is_regular(out):
             check_out_layout((*out.shape, out.itemsize), (*out.strides, 1))
             out[...] = _compute(request, arrays, out.astype(out.dtype.newbyteorder("=")), space)

@@ -63,7 +63,7 @@ def run(
         return adapter.run_graph(build, arrays, partial(run, prepared=prepared), run)
     space, arrays = gather(arrays)
     if space is host.HOST:
-        arrays = [x if host.is_regular(x) else host.regular_copy(x) for x in arrays]
+        arrays = host.made_regular(arrays)
     signatures = tuple([(x.shape, x.strides, x.dtype) for x in arrays])
     executable = prepared(build, signatures, space, forced_route())
     return executable(arrays, empty and [empty(x.shape, x.dtype) for x in executable.schedule.results])

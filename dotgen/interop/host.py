@@ -57,7 +57,12 @@ def is_regular(array: Array) -> bool:
     return array.dtype.kind != "c" or all(stride % width == 0 for stride in array.strides)
 
 
-def regular_copy(array: Array) -> Array:
+def made_regular(arrays: Sequence[Array]) -> list[Array]:
+    """Return the arrays, with a copy in place of each one that kernels cannot address."""
+    return [x if is_regular(x) else _regular_copy(x) for x in arrays]
+
+
+def _regular_copy(array: Array) -> Array:
     """Return a regular array with the same values. A broadcast axis stays broadcast."""
     core = array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
     try:

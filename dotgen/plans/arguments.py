@@ -53,7 +53,7 @@ def plan(
     unread = iter(outlines([given[n] for n in held if n not in fixed]))
     space, found = gather([given[n] if n in fixed else next(unread) for n in held])
     if space is host.HOST:
-        found = [x if host.is_regular(x) else host.regular_copy(x) for x in found]
+        found = host.made_regular(found)
     arrays = dict(zip(held, found, strict=True))
     element = dtypes.FLOAT64 if options.dtype is None else options.dtype
     layouts = [_layout(n, arrays.get(n), x, element, n in fixed) for n, x in enumerate(given)]

@@ -53,7 +53,7 @@ class EmulatedSpace:
         return DeviceArray(self, host.HOST.view(array.host, shape, strides))
 
     def from_host(self, array):
-        return DeviceArray(self, array if host.is_regular(array) else host.regular_copy(array))
+        return DeviceArray(self, host.made_regular([array])[0])
 
     def activate(self):
         return self.device.activate()
