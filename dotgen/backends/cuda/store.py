@@ -9,6 +9,8 @@ from pathlib import Path
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _PREFIX = "dotgen-"
+# A trim reads the whole folder, so on average there are only this many for each `max_bytes` written.
+_TRIMS = 64
 
 
 def key_of(*texts: str) -> str:
@@ -42,16 +44,18 @@ class Store:
         return data
 
     def write(self, key: str, data: bytes) -> None:
+        checksum = _checksum(key, data)
         with suppress(OSError):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             handle, partial = tempfile.mkstemp(prefix=_PREFIX, dir=self.folder)
             try:
                 with open(handle, "wb") as file:
-                    file.write(_checksum(key, data) + data)
+                    file.write(checksum + data)
                 os.replace(partial, self.folder / f"{_PREFIX}{key}")
             finally:
                 Path(partial).unlink(missing_ok=True)
-            self._trim()
+            if int.from_bytes(checksum, "little") % self.max_bytes < _TRIMS * (len(checksum) + len(data)):
+                self._trim()
 
     def _trim(self) -> None:
         entries = []
