@@ -8,8 +8,8 @@ import numpy as np
 
 from dotgen.core.dtypes import DType
 from dotgen.core.rates import Cache, Rates
+from dotgen.lowering.advice import Advisor
 from dotgen.lowering.contraction import Work
-from dotgen.lowering.layout import Advisor
 
 # Takes the address of each array's first element: lhs, rhs, addend and out for a contraction, with
 # 0 for an array that it lacks; the operands and then the result for a map. Safe in many threads.

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dotgen.core.epilogue import PLAIN
+from dotgen.core.rates import Cache
 from dotgen.core.strides import dense_strides
 from dotgen.lowering.contraction import Contraction, Mode, Work, merged
 from dotgen.lowering.loops import SlotLoop, elements_in, slot_dtypes, with_loops
@@ -23,6 +24,11 @@ class Cut(NamedTuple):
         return self.loops[self.loop_index]
 
 
+def shares_blocks(works: Sequence[Work], cache: Cache) -> bool:
+    """Return whether each worker takes whole blocks. If not, all of them work on each block in turn."""
+    return cache.chains_products and all(isinstance(work, Contraction) for work in works)
+
+
 def in_blocks(
     members: Sequence[Instruction],
     cuts: Sequence[Cut],
@@ -30,10 +36,11 @@ def in_blocks(
     units_per_block: int,
     intermediates: dict[int, int],
     spare_buffer: int,
-    workers: int,
+    cache: Cache,
 ) -> list[Instruction]:
     """Return a chain's instructions with their blocks, and correct the sizes in `intermediates`."""
     count = -(-units // units_per_block)
+    is_shared = shares_blocks([instruction.work for instruction in members], cache)
     chain = []
     for instruction, cut in zip(members, cuts, strict=True):
         work, slots, result = instruction.work, list(instruction.slots), len(instruction.slots) - 1
@@ -47,7 +54,7 @@ def in_blocks(
         local_bytes, finish = 0, None
         if result in local:
             local_bytes = intermediates[slots[-1][0]] // units * units_per_block
-            intermediates[slots[-1][0]] = local_bytes * workers
+            intermediates[slots[-1][0]] = local_bytes * cache.workers
         elif cut.loop.group == "k":
             assert isinstance(work, Contraction)
             work, loops, total = _in_partial_sums(work, loops, count)
@@ -55,6 +62,8 @@ def in_blocks(
             intermediates[spare_buffer] = count * advances[-1]
             finish = instruction._replace(work=total, slots=((spare_buffer, 0), NO_SLOT, *slots[2:]))
             slots[2:] = NO_SLOT, (spare_buffer, 0)
+        if is_shared and isinstance(work, Contraction):
+            work = work._replace(is_serial=True)
         full, last = (
             _resized(work, loops, cut.loop_index, n) for n in (extent, cut.loop.extent - (count - 1) * extent)
         )

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from dotgen.core.epilogue import PLAIN
 from dotgen.core.rates import Cache
-from dotgen.lowering.blocks import Cut, in_blocks
-from dotgen.lowering.contraction import Contraction, Map, Work
+from dotgen.lowering.blocks import Cut, in_blocks, shares_blocks
+from dotgen.lowering.contraction import Map, Work
 from dotgen.lowering.loops import SlotLoop, elements_in, slot_dtypes, slot_loops
 from dotgen.lowering.schedule import Instruction, Schedule
 
@@ -21,6 +21,10 @@ _LONGEST_CHAIN = 8
 _CACHES = 4
 # Shorter runs of memory waste cache lines and vector lanes.
 _SHORTEST_RUN_BYTES = 512
+# Of the cache, for all that the steps read and write in a block that is fetched ahead. Tuned on Zen 4.
+_FETCHABLE_SHARE = 0.4
+# What a byte from the cache costs, beside one from memory.
+_CACHED_SHARE = 0.25
 
 
 class _Link(NamedTuple):
@@ -55,7 +59,13 @@ def form_chains(schedule: Schedule, cache: Cache) -> Schedule:
             members = [instructions[cut.position] for cut in best.cuts]
             taken.update((cut.position, ()) for cut in best.cuts)
             taken[best.cuts[-1].position] = in_blocks(
-                members, *best[1:], intermediates, spare_buffer + len(intermediates), cache.workers
+                members,
+                best.cuts,
+                best.units,
+                _fetchable_size(schedule, best, cache),
+                intermediates,
+                spare_buffer + len(intermediates),
+                cache,
             )
     ordered = [new for position, old in enumerate(instructions) for new in taken.get(position, [old])]
     return schedule._replace(instructions=tuple(ordered), intermediates=intermediates)
@@ -111,7 +121,7 @@ def _choices(schedule: Schedule, links: dict[int, _Link], first: int, cache: Cac
                 block_bytes = local_bytes * per_block / units
                 # What overflows the cache goes one level out, which still saves half.
                 saving = local_bytes * (2 if block_bytes <= cache.bytes else 1) - _CACHES * cache.bytes
-                cost = sum(_cost(schedule, cut, cut is cuts[-1], per_block / units) for cut in cuts)
+                cost = _cost(schedule, cuts, per_block / units, cache)
                 if block_bytes <= _CACHES * cache.bytes or _is_elementwise(schedule.instructions[first].work):
                     yield _Choice(saving - cost, tuple(cuts), units, per_block)
 
@@ -131,22 +141,57 @@ def _block_sizes(units: int, local_bytes: int, cache: Cache) -> set[int]:
     """Return sizes that leave every worker several blocks, in whole vectors where they can be."""
     most = units // (4 * cache.workers)
     sizes = (min(most, max(1, caches * cache.bytes * units // local_bytes)) for caches in (1, _CACHES))
-    return {size - size % 16 if size > 32 else size for size in sizes if size}
+    return {_in_vectors(size) for size in sizes if size}
 
 
-def _cost(schedule: Schedule, cut: Cut, is_last: bool, share: float) -> float:
-    """Return the extra traffic of one step, in bytes, when each block is this share of it."""
-    work = schedule.instructions[cut.position].work
+def _in_vectors(size: int) -> int:
+    return size - size % 16 if size > 32 else size
+
+
+def _fetchable_size(schedule: Schedule, choice: _Choice, cache: Cache) -> int:
+    """Return a smaller block where that pays: the kernels fetch the next one only if it fits beside this."""
+    _, cuts, units, per_block = choice
+    works = [schedule.instructions[cut.position].work for cut in cuts]
+    if not shares_blocks(works, cache):
+        return per_block
+    total = fetched = 0
+    for cut, work in zip(cuts, works, strict=True):
+        for slot, dtype in enumerate(slot_dtypes(work)):
+            if dtype is None or not cut.loop.strides[slot]:
+                continue
+            elements = elements_in(cut.loops, slot)
+            total += elements * dtype.itemsize
+            if not _is_local(cuts, cut, slot):
+                if cut.loop.strides[slot] * cut.loop.extent != elements:  # a block's piece has gaps
+                    return per_block
+                fetched += elements * dtype.itemsize
+    small = min(per_block, _in_vectors(max(1, int(_FETCHABLE_SHARE * cache.bytes * units / total))))
+    extra = _cost(schedule, cuts, small / units, cache) - _cost(schedule, cuts, per_block / units, cache)
+    return small if extra < fetched else per_block
+
+
+def _is_local(cuts: Sequence[Cut], cut: Cut, slot: int) -> bool:
+    return slot == cut.local_slot or (slot == len(cut.loop.strides) - 1 and cut is not cuts[-1])
+
+
+def _cost(schedule: Schedule, cuts: Sequence[Cut], share: float, cache: Cache) -> float:
+    """Return a chain's extra traffic, in bytes, when each block is this share of it."""
+    return sum(_step_cost(schedule.instructions[cut.position].work, cuts, cut, share, cache) for cut in cuts)
+
+
+def _step_cost(work: Work, cuts: Sequence[Cut], cut: Cut, share: float, cache: Cache) -> float:
     dtypes, cost = slot_dtypes(work), 0.0
     for slot, (dtype, stride) in enumerate(zip(dtypes, cut.loop.strides, strict=True)):
         if dtype is None:
             continue
         nbytes = elements_in(cut.loops, slot) * dtype.itemsize
         is_result = slot == len(dtypes) - 1
-        if stride == 0:  # read again by each block, or a partial sum that is written and read
-            cost += nbytes / share * (3 if is_result and isinstance(work, Contraction) else 1)
+        if stride == 0 and is_result:  # a partial sum that is written and read
+            cost += 3 * nbytes / share
+        elif stride == 0:  # read again by each block
+            cost += nbytes / share * (_CACHED_SHARE if nbytes <= cache.bytes else 1)
         else:
-            is_local = slot == cut.local_slot or (is_result and not is_last)
+            is_local = _is_local(cuts, cut, slot)
             run_bytes = abs(stride) * cut.loop.extent * share * dtype.itemsize
             cost += nbytes * max(0.0, _SHORTEST_RUN_BYTES / (1 + is_local) / run_bytes - 1)
     return cost

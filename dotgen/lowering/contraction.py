@@ -50,6 +50,7 @@ class Contraction(NamedTuple):
     conjugate_lhs: bool = False
     conjugate_rhs: bool = False
     precision: str = "highest"  # or "high" or "fast": how far float32 products may be rounded
+    is_serial: bool = False  # other workers are busy with other blocks of its chain
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:

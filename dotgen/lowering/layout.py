@@ -1,15 +1,10 @@
-"""Choose the dense layout of a step's result, where the caller leaves it open."""
+"""Choose the dense layout of a step's result by rule, where the caller leaves it open."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import prod
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from dotgen.core.strides import c_strides, dense_strides
-from dotgen.lowering.contraction import Contraction
-
-# A backend's say in the layout. Given a step whose result is in C order, it returns the out strides of
-# the modes in the order in which they had better nest, fastest first, or nothing to keep C order.
-Advisor: TypeAlias = Callable[[Contraction], Sequence[int]]
 
 
 class Loop(NamedTuple):
@@ -22,16 +17,6 @@ class Loop(NamedTuple):
 
 # Below this many multiply-adds the layout is not worth a thought, and C order is what users expect.
 _SMALL_WORK = 4096
-
-
-def advised_strides(shape: Sequence[int], c_order: Sequence[int], advice: Sequence[int]) -> tuple[int, ...]:
-    """Return the strides that an `Advisor` asks for. One mode may stand for several neighbouring axes."""
-    ranks = {stride: rank for rank, stride in enumerate(advice)}
-    rank, keys = 0, []
-    for axis in range(len(shape) - 1, -1, -1):
-        rank = ranks.get(c_order[axis], rank)
-        keys.append((rank, -axis))
-    return dense_strides(shape, [-axis for _, axis in sorted(keys)])
 
 
 def choose_strides(kept: Sequence[Loop], summed: Sequence[Loop]) -> tuple[int, ...]:

@@ -1,6 +1,8 @@
 """Lower an ordered graph to a flat list of instructions over numbered buffers."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,9 +13,10 @@ from dotgen.core.strides import c_strides
 from dotgen.ir import ops
 from dotgen.ir.node import Node, execution_order
 from dotgen.ir.ops import DotDimensionNumbers, Sum
+from dotgen.lowering.advice import Advisor, Reader, Step, for_reader, for_writer
 from dotgen.lowering.contraction import Work
 from dotgen.lowering.describe import contraction_of, copy_of, loops_of, map_of
-from dotgen.lowering.layout import Advisor, Loop, advised_strides, choose_strides
+from dotgen.lowering.layout import Loop, choose_strides
 from dotgen.lowering.place import VIEWS, Place
 from dotgen.lowering.targets import Target, claim, claim_ahead, inside
 
@@ -21,6 +24,8 @@ Strides: TypeAlias = tuple[int, ...]
 Slot: TypeAlias = tuple[int, int]  # a buffer, and an offset into it in bytes
 
 NO_SLOT: Slot = (-1, 0)
+# A smaller intermediate stays in cache, where its layout matters little to its reader.
+_LARGE_BYTES = 2**19
 
 
 class Layout(NamedTuple):
@@ -83,7 +88,7 @@ def lower(
             node = _copied(node)
             lowering.targets[node] = target
         results.append(node)
-    nodes = execution_order(results)
+    nodes = lowering.nodes = execution_order(results)
     lowering.intermediates, lowering.in_place = claim_ahead(nodes, lowering.targets, lowering.next_buffer)
     lowering.next_buffer += len(lowering.intermediates)
     for node in nodes:
@@ -112,6 +117,7 @@ class _Lowering:
     def __init__(self, first_free_buffer: int, advisor: Advisor | None) -> None:
         self.advisor = advisor
         self.next_buffer = first_free_buffer
+        self.nodes: Sequence[Node] = ()
         self.places: dict[Node, Place] = {}
         self.targets: dict[Node, Target] = {}
         self.in_place: set[tuple[Node, int]] = set()
@@ -182,10 +188,10 @@ class _Lowering:
         work = None
         target = self.targets.get(node) or Target(self._intermediate(node), None)
         if self.advisor and target.strides is None and 0 not in node.shape:
-            strides = c_strides(node.shape)
-            work = contraction_of(form, places, kept, summed, strides)
-            if advice := self.advisor(work):
-                work, strides = None, advised_strides(node.shape, strides, advice)
+            step = Step(form, places, kept, summed)
+            strides, work = for_writer(self.advisor, step)
+            if self.intermediates.get(target.buffer, 0) >= _LARGE_BYTES and (reader := self._reader_of(node)):
+                strides, work = for_reader(self.advisor, step, strides, reader), None
             target = Target(target.buffer, strides, target.offset)
         self.targets[node] = target
         out = self._place_result(node, kept, summed)
@@ -195,6 +201,25 @@ class _Lowering:
             work = work or contraction_of(form, places, kept, summed, out.strides)
             numbers = form.attributes.dimension_numbers if count == 2 else None
             self.instructions.append(Instruction(work, tuple(slots), node.shape, numbers))
+
+    @cached_property
+    def _readers(self) -> dict[Node, list[Node]]:
+        readers = defaultdict(list)
+        for node in self.nodes:
+            for x in node.inputs:
+                readers[x].append(node)
+        return readers
+
+    def _reader_of(self, node: Node) -> Reader | None:
+        """Return the product that alone reads a value, if any. Inputs with no place yet count as C order."""
+        reader, *others = self._readers[node] or [node]
+        if others or reader is node or reader.op != "dot_general" or node not in reader.inputs[:2]:
+            return None
+        if any(0 in x.shape for x in reader.inputs):
+            return None
+        places = [self.places.get(x) or Place(0, c_strides(x.shape)) for x in reader.inputs[:2]]
+        target = self.targets.get(reader)
+        return Reader(reader, places, reader.inputs.index(node), target.strides if target else None)
 
     def _map(self, node: Node, form: Node) -> None:
         inputs = [self._spread(x, node) for x in form.inputs]

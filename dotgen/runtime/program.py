@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dotgen.backends.interface import Backend, Fused, Launch, Memory, Route
-from dotgen.lowering.contraction import Work
+from dotgen.lowering.contraction import Contraction, Work
 from dotgen.lowering.schedule import Instruction, Schedule
 from dotgen.runtime.stages import lifetimes, stage_ranges
 
@@ -22,8 +22,11 @@ def select_routes(
         if route is None:
             route = chosen[work] = backend.select(work, forced, tune)
         if blocks:
-            scratch_bytes = route.scratch_bytes * backend.cache.workers
-            route = route._replace(seconds=route.seconds * blocks.number, scratch_bytes=scratch_bytes)
+            workers = backend.cache.workers
+            in_turn = blocks.number / (workers if isinstance(work, Contraction) and work.is_serial else 1)
+            route = route._replace(
+                seconds=route.seconds * in_turn, scratch_bytes=route.scratch_bytes * workers
+            )
         routes.append(route)
     return tuple(routes)
 

@@ -73,17 +73,18 @@ int read_contraction(PyObject* encoded, void* contraction) {
   if (!PyTuple_Check(encoded)) return refuse("a contraction must be a tuple");
   Contraction& c = *static_cast<Contraction*>(contraction);
   Epilogue& e = c.epilogue;
-  int codes[5], activation = 0, conjugates[2];
-  if (!PyArg_ParseTuple(encoded, "O&O&O&O&iiiiipp|O&O&iO&O&", read_modes, &c.batch, read_modes,
+  int codes[5], activation = 0, conjugates[2], is_serial;
+  if (!PyArg_ParseTuple(encoded, "O&O&O&O&iiiiippp|O&O&iO&O&", read_modes, &c.batch, read_modes,
                         &c.m, read_modes, &c.n, read_modes, &c.k, codes, codes + 1, codes + 2,
-                        codes + 3, codes + 4, conjugates, conjugates + 1, read_factor, &e.alpha,
-                        read_factor, &e.beta, &activation, read_factor, &e.activation_alpha,
-                        read_factor, &e.activation_beta)) {
+                        codes + 3, codes + 4, conjugates, conjugates + 1, &is_serial, read_factor,
+                        &e.alpha, read_factor, &e.beta, &activation, read_factor,
+                        &e.activation_alpha, read_factor, &e.activation_beta)) {
     return 0;
   }
   c.lhs_dtype = DType{codes[0]}, c.rhs_dtype = DType{codes[1]}, c.accumulator = DType{codes[2]};
   c.out_dtype = DType{codes[3]}, c.addend_dtype = DType{codes[4]};
   c.conjugate_lhs = conjugates[0], c.conjugate_rhs = conjugates[1];
+  c.is_serial = is_serial;
   e.activation = Activation{activation};
   const char* const fault = fault_in(c);
   return fault ? refuse(fault) : 1;

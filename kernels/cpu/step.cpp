@@ -27,12 +27,14 @@ class BlockedStep final : public Step {
         is_tiny_(plan_.scratch_bytes <= kStackBytes && plan_.schedule.units() == 1 &&
                  plan_.schedule.row_blocks * plan_.schedule.sum_blocks == 1) {}
 
-  void run(const void* lhs, const void* rhs, const void* addend, void* out) const override {
+  void run(const void* lhs, const void* rhs, const void* addend, void* out,
+           Lookahead* ahead) const override {
     if (plan_.blocking.swapped) std::swap(lhs, rhs);
     if (plan_.blocking.dtype[kA] == DType::kNone) lhs = plan_.constant_a;
     const Arrays arrays{{static_cast<const char*>(lhs), static_cast<const char*>(rhs)},
                         static_cast<const char*>(addend),
-                        static_cast<char*>(out)};
+                        static_cast<char*>(out),
+                        plan_.blocking.is_serial && !plan_.fetches ? ahead : nullptr};
     if (is_tiny_) {
       alignas(64) char scratch[kStackBytes];
       return Worker(plan_, arrays, scratch).run_block();
@@ -40,8 +42,9 @@ class BlockedStep final : public Step {
     const Schedule& schedule = plan_.schedule;
     const Index units = schedule.units();
     if (schedule.parts == 1) {
-      return for_each(units, schedule.threads, arrays,
-                      [](Worker& worker, Index unit) { worker.run_unit(unit); });
+      return for_each(
+          schedule.shares(), schedule.threads, arrays,
+          [&](Worker& worker, Index index) { worker.run_share(schedule.share(index)); });
     }
     const Scratch<Schedule> parts(schedule.parts_bytes());
     for_each(units * schedule.parts, schedule.threads, arrays, [&](Worker& worker, Index index) {
@@ -50,6 +53,14 @@ class BlockedStep final : public Step {
     const int threads = std::min(schedule.threads, threads_for(0.2 * schedule.parts_bytes()));
     for_each(units, threads, arrays,
              [&](Worker& worker, Index unit) { worker.join_parts(unit, parts.data()); });
+  }
+
+  std::array<Index, 4> dense_bytes() const override {
+    const Blocking& b = plan_.blocking;
+    const auto of = [&](Array array) {
+      return b.span(array) == b.bytes[array] ? b.span(array) : 0;
+    };
+    return {of(b.swapped ? kB : kA), of(b.swapped ? kA : kB), of(kAddend), of(kOut)};
   }
 
   const Estimate& estimate() const override { return estimate_; }

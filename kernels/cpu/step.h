@@ -1,6 +1,7 @@
 // One contraction, planned once and then run on any arrays of its shape.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <memory>
 #include <vector>
@@ -19,7 +20,7 @@ struct Contraction {
   DType lhs_dtype = DType::kNone, rhs_dtype = DType::kNone, accumulator = DType::kNone;
   DType out_dtype = DType::kNone, addend_dtype = DType::kNone;
   Epilogue epilogue;
-  bool conjugate_lhs = false, conjugate_rhs = false;
+  bool conjugate_lhs = false, conjugate_rhs = false, is_serial = false;
 };
 
 // In the order of `dotgen.backends.cpu.native.ROUTES`.
@@ -37,6 +38,8 @@ struct Estimate {
   std::size_t scratch_bytes;
 };
 
+struct Lookahead;
+
 class Step {
  public:
   virtual ~Step() = default;
@@ -44,7 +47,12 @@ class Step {
   // Takes each array's first element, or null for one that the step lacks. Safe in many threads.
   // It stays on the calling thread if the step is small or the caller is a task of the pool.
   // Throws std::bad_alloc or Interrupted.
-  virtual void run(const void* lhs, const void* rhs, const void* addend, void* out) const = 0;
+  // A serial step fetches the lines in `ahead`, unless it has its own to fetch.
+  virtual void run(const void* lhs, const void* rhs, const void* addend, void* out,
+                   Lookahead* ahead = nullptr) const = 0;
+
+  // The size of each of those arrays if it is gapless from its first element up, and otherwise 0.
+  virtual std::array<Index, 4> dense_bytes() const = 0;
 
   virtual const Estimate& estimate() const = 0;
 };

@@ -15,8 +15,10 @@ void Worker::run_block() {
   write(place, scratch_ + plan_.sums_buffer);
 }
 
-void Worker::run_unit(Index index) {
-  const Unit unit = locate(index);
+void Worker::run_share(Share share) {
+  Unit unit = locate(share.unit);
+  unit.rows = share.of(unit.rows);
+  if (unit.rows.begin == unit.rows.end) return;
   if (plan_.blocking.form == Form::kCopy) {
     check_interrupt();
     if (plan_.fetches) look_ahead(unit, 0, 0, unit.outer);
@@ -118,7 +120,7 @@ void Worker::look_ahead(const Unit& unit, Index block, Index row, const Place& p
     list(kOut, arrays_.out, tables.result->lines);
   // This block will take about as long as the last one that had lines to fetch.
   if (ahead_.cycles) block_cycles_ = ahead_.cycles;
-  ahead_ = {lines, count, 0, 0, block_cycles_ ? (count << 16) / block_cycles_ + 1 : 0};
+  ahead_ = {lines, count, 0, 0, pace_for(count, block_cycles_)};
 }
 
 void Worker::multiply(const Place& place, char* sums, bool accumulate) {

@@ -8,6 +8,7 @@ namespace dotgen {
 struct Arrays {
   const char *operands[2], *addend;
   char* out;
+  Lookahead* ahead;  // the caller's, or null
 };
 
 class Worker {
@@ -17,7 +18,7 @@ class Worker {
 
   // For a step that is a single block.
   void run_block();
-  void run_unit(Index unit);
+  void run_share(Share share);
 
   // For a sum that is cut into parts, whose sums wait in `parts` until all are done.
   void run_part(Index unit, Index part, char* parts);
@@ -53,7 +54,8 @@ class Worker {
   char* const scratch_;
   Held held_[2];
   std::pair<const char*, const Result*> held_addend_{};
-  Lookahead ahead_{};
+  Lookahead own_ahead_{};
+  Lookahead& ahead_ = arrays_.ahead ? *arrays_.ahead : own_ahead_;
   Index block_cycles_ = 0;
   Range part_{0, plan_.schedule.sum_blocks};  // the blocks of the sum that a unit takes
 };

@@ -10,8 +10,8 @@ from dotgen.backends.interface import Fused, Launch, Memory, Route, forced_route
 from dotgen.core.dtypes import DType
 from dotgen.core.memory import free_host_bytes
 from dotgen.core.rates import Cache, Rates
+from dotgen.lowering.advice import Advisor
 from dotgen.lowering.contraction import Contraction, Work
-from dotgen.lowering.layout import Advisor
 
 try:
     from dotgen.backends.cpu import native
@@ -20,10 +20,10 @@ except ImportError:
 else:
     HAS_EXTENSION = True
 
-# The least rows, columns and terms, and the least multiply-adds, of a GEMM that goes to BLAS. With AVX2 or
+# The least rows, columns and terms, and the least seconds, of a GEMM that goes to BLAS. With AVX2 or
 # AVX-512 the packed route ties with OpenBLAS on Zen 4, but BLAS is tuned for every processor. Its threads
-# then spin for 100 ms on the next step's cores, so it gets only steps that take about as long.
-_LEAST_FOR_BLAS, _LEAST_FOR_BASELINE_BLAS = (512, 2**32), (128, 0)
+# then spin for 100 ms on the next step's cores, so it gets only steps that take as long.
+_LEAST_FOR_BLAS, _LEAST_FOR_BASELINE_BLAS = (512, 0.1), (128, 0)
 
 
 class CpuBackend:
@@ -33,7 +33,7 @@ class CpuBackend:
 
     @property
     def layout_advisor(self) -> Advisor | None:
-        return native.faster_layout if HAS_EXTENSION and forced_route() not in ("numpy", "blas") else None
+        return native.ADVISOR if HAS_EXTENSION and forced_route() not in ("numpy", "blas") else None
 
     def select(self, work: Work, forced: str | None = None, tune: bool = False) -> Route:
         if HAS_EXTENSION and isinstance(work, Contraction) and not _leaves_the_extension(work, forced):
@@ -72,8 +72,10 @@ class CpuBackend:
 def _leaves_the_extension(work: Contraction, forced: str | None) -> bool:
     if forced is not None:
         return forced == "numpy" or (forced == "blas" and blas.accepts(work))
-    side, total = _LEAST_FOR_BASELINE_BLAS if native.ISA == "baseline" else _LEAST_FOR_BLAS
-    return work.multiply_adds >= total and min(work.sizes[1:]) >= side and blas.accepts(work)
+    side, seconds = _LEAST_FOR_BASELINE_BLAS if native.ISA == "baseline" else _LEAST_FOR_BLAS
+    if min(work.sizes[1:]) < side or not blas.accepts(work):
+        return False
+    return work.multiply_adds >= seconds * native.rates(work.accumulator).multiply_adds
 
 
 CPU = CpuBackend()

@@ -8,6 +8,7 @@ from dotgen.backends.interface import Fused, Launch, Route
 from dotgen.core import activations, dtypes
 from dotgen.core.epilogue import PLAIN
 from dotgen.core.rates import Cache, Rates
+from dotgen.lowering.advice import Advisor
 from dotgen.lowering.contraction import Contraction
 
 ISA = _native.ISA
@@ -18,6 +19,7 @@ _ROUTE_CODES: dict[str | None, int] = {name: code for code, name in enumerate(RO
 
 # The other half of L2 is for the operands that stream through it.
 CACHE = Cache(_native.L2_BYTES // 2, _native.CORES, chains_products=True)
+ADVISOR = Advisor(lambda work: _native.faster_layout(encode(work)), lambda work: select(work, None).seconds)
 
 
 def select(work: Contraction, forced: str | None) -> Route:
@@ -30,10 +32,6 @@ def rates(dtype: dtypes.DType) -> Rates:
     lanes = (64 if _native.VECTOR_BYTES > 16 else 16) / dtypes.accumulator_for(dtype).itemsize
     per_cycle = lanes / 2 if dtype.kind == "c" else lanes
     return Rates(2.8e9 * per_cycle * _native.CORES, 1.2e10 * min(_native.CORES, 8), 2e-7)
-
-
-def faster_layout(work: Contraction) -> tuple[int, ...]:
-    return _native.faster_layout(encode(work))
 
 
 def bind(work: Contraction, choice: Any) -> Launch:
@@ -58,6 +56,7 @@ def encode(work: Contraction) -> tuple[Any, ...]:
         -1 if work.addend_dtype is None else codes[work.addend_dtype],
         work.conjugate_lhs,
         work.conjugate_rhs,
+        work.is_serial,
     )
     if work.epilogue == PLAIN:
         return encoded

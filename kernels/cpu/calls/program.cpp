@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "calls/buffers.h"
+#include "calls/chain_lookahead.h"
 #include "calls/small_array.h"
 #include "scratch.h"
 #include "threads.h"
@@ -12,7 +13,8 @@
 namespace dotgen {
 namespace {
 
-void run_block(const Stage& stage, char* const* addresses, Index block) {
+void run_block(const Stage& stage, char* const* addresses, Index block,
+               Lookahead* ahead = nullptr) {
   for (const Launch& launch : stage.launches) {
     char* at[4];
     for (int i = 0; i < 4; ++i) {
@@ -20,7 +22,8 @@ void run_block(const Stage& stage, char* const* addresses, Index block) {
       at[i] =
           slot.buffer < 0 ? nullptr : addresses[slot.buffer] + (slot.offset + block * slot.advance);
     }
-    (block + 1 < stage.blocks ? launch.step : launch.last_step)->run(at[0], at[1], at[2], at[3]);
+    (block + 1 < stage.blocks ? launch.step : launch.last_step)
+        ->run(at[0], at[1], at[2], at[3], ahead);
   }
 }
 
@@ -37,7 +40,9 @@ void run_chain(const Stage& stage, char* const* shared, std::size_t count) {
     for (const Allocation& local : stage.local) {
       addresses[local.buffer] = std::exchange(next, next + whole_lines(local.bytes));
     }
-    for (Index block; tasks.next(block);) run_block(stage, addresses.data(), block);
+    ChainLookahead ahead(stage, shared);
+    for (Index block; tasks.next(block);)
+      run_block(stage, addresses.data(), block, ahead.during(block));
   });
 }
 

@@ -75,13 +75,22 @@ void Blocker::merge_loops() {
   }
 }
 
+// A b that is used once streams fastest in long runs, and with so few rows a cut of the sum is
+// cheap.
+bool Blocker::prefers_whole_rows() const {
+  const Index rows = b_.total[kRows];
+  return b_.form == Form::kTile && rows <= 4 && b_.total[kSum] >= 128 * rows &&
+         b_.bytes[kB] > 2 * machine().l2_bytes * b_.total[kBatch] &&
+         b_.whole_run(kB, kCols) * size_ >= 2 * kKB;
+}
+
 void Blocker::leave_work_for_all_threads() {
   const Index* const total = b_.total;
   std::copy_n(total, kGroups, share_);
   const double products = double(total[kBatch]) * total[kRows] * total[kCols] * total[kSum];
   const Index threads = threads_for(products / (lanes_ * terms_) +
                                     0.1 * (b_.bytes[kA] + b_.bytes[kB] + b_.bytes[kOut]));
-  if (threads == 1) return;
+  if (threads == 1 || b_.is_serial) return;
   const Index items = b_.form == Form::kLanes ? ceil_div(total[kBatch], lanes_) : total[kBatch];
   share_[kBatch] = ceil_div(total[kBatch], std::min(items, 2 * threads));
   // Rows are the cheapest to cut, until b is packed for too few of them. Cutting the sum costs a
@@ -90,7 +99,8 @@ void Blocker::leave_work_for_all_threads() {
     Group longest =
         share_[kRows] >= std::min(share_[kCols], std::max<Index>(128, share_[kCols] / 4)) ? kRows
                                                                                           : kCols;
-    if (share_[kSum] > 4 * std::max(share_[kRows], share_[kCols])) longest = kSum;
+    if (share_[kSum] > 4 * std::max(share_[kRows], share_[kCols]) || prefers_whole_rows())
+      longest = kSum;
     share_[longest] = ceil_div(share_[longest], 2);
   }
 }
@@ -103,6 +113,7 @@ Style Blocker::usual_style() const {
         b_.bytes[kA] > 32 * kKB * b_.total[kBatch] && b_.whole_run(kA, kSum) < 8 && cols > 128;
     style[kPackB] = rows > 8 && b_.bytes[kB] > 32 * kKB * b_.total[kBatch];
     style[kBudget] = rows <= 48 ? 24 : rows <= 128 ? 96 : 1024;
+    if (prefers_whole_rows()) style[kDepth] = 8, style[kBudget] = 1024;
   } else if (b_.form == Form::kLanes) {
     style[kPackA] = cols > 8, style[kPackB] = rows > 8;
   } else if (b_.form == Form::kCopy) {
@@ -263,9 +274,9 @@ void Blocker::block_tiles() {
   if (b_.total[kSum] <= terms_ * std::min(kChain, 2 * depth)) depth = kChain;
   grow(kSum, std::max<Index>(depth, 8) * terms_, terms_);
   depth = ceil_div(b_.count(kSum), terms_);
-  grow(kCols,
-       std::clamp<Index>(std::min(reused / std::min(depth, kChain), held / depth), lanes_, 2048),
-       panel);
+  const Index widest = prefers_whole_rows() ? 32 * kKB / size_ : 2048;
+  const Index wanted = std::max(reused / std::min(depth, kChain), std::min(panel, most_cols));
+  grow(kCols, std::clamp<Index>(std::min(wanted, held / depth), lanes_, widest), panel);
 
   const Index cols = b_.count(kCols);
   b_.in_place[kA] = is_usable(kA), b_.in_place[kB] = lies_across(kB),

@@ -32,6 +32,7 @@ class Blocker {
  private:
   void order_loops();
   void merge_loops();
+  bool prefers_whole_rows() const;
   void leave_work_for_all_threads();
 
   void cut();

@@ -86,6 +86,7 @@ Blocking describe(const Contraction& c, Form form, bool swapped) {
   Blocking blocking{};
   blocking.form = form;
   blocking.swapped = swapped;
+  blocking.is_serial = c.is_serial;
   blocking.is_plain = c.addend_dtype == DType::kNone && is_one(c.epilogue.alpha, c.accumulator) &&
                       c.epilogue.activation == Activation::kNone;
   blocking.dtype[kA] = swapped ? c.rhs_dtype : c.lhs_dtype;
@@ -134,6 +135,13 @@ Index Blocking::blocks(Group group) const {
       product *= ceil_div(loop.extent, loop.block);
   }
   return product;
+}
+
+Index Blocking::span(Array array) const {
+  Index elements = 1;
+  for (const Loop& loop : loops)
+    elements += std::max<Index>(0, loop.stride[array]) * (loop.extent - 1);
+  return elements * size_of(dtype[array]);
 }
 
 bool Blocking::converts(Array operand) const {

@@ -39,6 +39,7 @@ constexpr Index kLongSum = 64;
 struct Blocking {
   Form form;
   bool swapped;             // a is the rhs
+  bool is_serial;           // it has one thread
   bool is_plain;            // there is no epilogue
   bool has_short_epilogue;  // it has one that a tile could apply
   Numbers numbers;
@@ -57,6 +58,8 @@ struct Blocking {
   Index count(Group group) const;   // elements of a group in one block
   Index blocks(Group group) const;  // blocks along a group
 
+  // Bytes from an array's first element to the end of its highest.
+  Index span(Array array) const;
   bool converts(Array operand) const;
 
   // Elements in a row, from the start of the group: in the array, and in one block of it.

@@ -234,6 +234,9 @@ class Counter {
       if (b_.is_streamed(array)) {
         counts[kStreamedLines] += lines, counts[kFarStreamedLines] += far * lines,
             counts[kStreamedRuns] += runs;
+        // The next block goes on along the sum, so none of these streams continues.
+        if (array == kB && b_.form == Form::kTile && blocks_[kSum] > 1)
+          counts[kBrokenStreams] += far * runs;
       } else if (b_.is_fetched[array] || (array == kOut && b_.fetches_own_result())) {
         counts[kFetchedLines] += lines, counts[kFarFetchedLines] += far * lines,
             counts[kFetchedRuns] += runs;

@@ -71,11 +71,7 @@ Plan::Plan(const Contraction& contraction, Blocking chosen)
       const Operand& operand = *b.operands[array];
       return operand.condense ? 4 * operand.groups * operand.width : 0;
     }));
-
-    end[array] = 1;
-    for (const Loop& loop : blocking.loops)
-      end[array] += std::max<Index>(0, loop.stride[array]) * (loop.extent - 1);
-    end[array] *= size_of(blocking.dtype[array]);
+    end[array] = blocking.span(array);
   }
   const Index lines = most([](const Block& b) -> Index {
     return b.operands[kA]->lines.size() + b.operands[kB]->lines.size() + b.result->lines.size();

@@ -174,7 +174,8 @@ Route route_of(const Blocking& blocking) {
 Blocking choose_blocking(const Contraction& contraction, Route route) {
   std::vector<Blocking> blockings = describe_all(contraction, route);
   if (blockings.empty()) blockings = describe_all(contraction, Route::kFastest);
-  return std::move(blockings[cheapest(blockings)]);
+  // A block of a chain runs many times.
+  return std::move(blockings[cheapest(blockings, contraction.is_serial ? 0 : kSearchOne)]);
 }
 
 Blocking chosen_blocking(const Contraction& contraction, Choice choice) {

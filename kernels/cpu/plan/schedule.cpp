@@ -41,6 +41,23 @@ Nest::Nest(const Blocking& blocking, std::initializer_list<Group> groups) {
   });
 }
 
+Share Schedule::share(Index index) const {
+  if (!tapers()) return {index, Share::kWhole};
+  for (Index thread = 0;; ++thread, index -= Share::kPieces - 1) {
+    const Index last = piece_of(units(), threads, thread).end - 1;
+    if (index < last) return {index, Share::kWhole};
+    if (index < last + Share::kPieces) return {last, static_cast<int>(index - last)};
+  }
+}
+
+Range Share::of(Range rows) const {
+  if (piece == kWhole) return rows;
+  const auto start = [&](int number) {
+    return number == kPieces ? rows.end : rows.end - ((rows.end - rows.begin) >> number);
+  };
+  return {start(piece), start(piece + 1)};
+}
+
 Index chunk_budget(const Blocking& b) {
   if (b.blocks(kSum) > kRadix) return kMB;  // there will be a buffer for each level
   return (b.in_place[kOut] ? 4 : 2) * kMB;
@@ -48,7 +65,7 @@ Index chunk_budget(const Blocking& b) {
 
 Schedule make_schedule(Blocking& b) {
   Schedule s{};
-  s.threads = threads_for(b.cycles);
+  s.threads = b.is_serial ? 1 : threads_for(b.cycles);
   s.outer_blocks = b.blocks(kBatch) * b.blocks(kCols);
   s.row_blocks = b.blocks(kRows), s.sum_blocks = b.blocks(kSum);
   s.slot_bytes =
@@ -75,6 +92,11 @@ Schedule make_schedule(Blocking& b) {
   while (prefers_parts && s.parts < most_parts && needs_more()) ++s.parts;
   while (s.chunks < s.row_blocks && needs_more()) ++s.chunks;
   while (s.parts < most_parts && needs_more()) ++s.parts;
+  // Parts do not taper, so there are many where that costs next to nothing.
+  const auto is_cheap = [&](Index parts) {
+    return parts <= most_parts && 32.0 * parts * s.units() * s.chunk_bytes() < b.cycles;
+  };
+  while (s.parts > 1 && s.units() * s.parts < 16 * s.threads && is_cheap(2 * s.parts)) s.parts *= 2;
   s.chunk_blocks = ceil_div(s.row_blocks, s.chunks);
   if (s.parts > 1) b.in_place[kOut] = false;
 

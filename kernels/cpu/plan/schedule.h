@@ -50,6 +50,15 @@ class Nest {
   std::vector<Level> levels_;
 };
 
+// Of a unit's rows: all, or one of the pieces that get shorter and shorter.
+struct Share {
+  Index unit;
+  int piece;
+  static constexpr int kWhole = -1, kPieces = 5;
+
+  Range of(Range rows) const;
+};
+
 struct Schedule {
   int threads;
   Index outer_blocks, row_blocks, sum_blocks;
@@ -63,6 +72,12 @@ struct Schedule {
   Index units() const { return outer_blocks * chunks; }
   Index chunk_bytes() const { return chunk_blocks * slot_bytes; }
   Index parts_bytes() const { return parts > 1 ? parts * units() * chunk_bytes() : 0; }
+
+  // Cores seldom run at one speed. So where there are few units, each thread's last one comes in
+  // pieces, which a thread that finishes early can take over.
+  bool tapers() const { return threads > 1 && chunk_blocks > 1 && units() <= 16 * threads; }
+  Index shares() const { return units() + (tapers() ? (Share::kPieces - 1) * threads : 0); }
+  Share share(Index index) const;
 };
 
 // The most bytes of results in a chunk, for one thread.

@@ -46,6 +46,7 @@ enum Weight {
   kStreamedLines,  // from here on: traffic that overlaps with the rest
   kFarStreamedLines,
   kStreamedRuns,
+  kBrokenStreams,
   kFetchedLines,
   kFarFetchedLines,
   kFetchedRuns,
@@ -94,6 +95,7 @@ constexpr double kCycles[kWeights] = {
     0.21,   // kStreamedLines
     14,     // kFarStreamedLines
     26,     // kStreamedRuns
+    400,    // kBrokenStreams
     7.5,    // kFetchedLines
     12,     // kFarFetchedLines
     2.5,    // kFetchedRuns

@@ -82,6 +82,11 @@ struct Lookahead {
   Index pace;    // lines for each 2^16 cycles
 };
 
+// For a block that will take about `cycles`, or 0 if that is not known yet.
+static constexpr Index pace_for(Index lines, Index cycles) {
+  return cycles ? (lines << 16) / cycles + 1 : 0;
+}
+
 struct Pointers {
   const char *a, *b, *addend;
   char* c;
