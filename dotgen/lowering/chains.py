@@ -23,6 +23,8 @@ _CACHES = 4
 _SHORTEST_RUN_BYTES = 512
 # Of the cache, for all that the steps read and write in a block that is fetched ahead. Tuned on Zen 4.
 _FETCHABLE_SHARE = 0.4
+# Of the traffic that is fetched ahead, what hides behind the arithmetic.
+_HIDDEN_SHARE = 0.3
 # What a byte from the cache costs, beside one from memory.
 _CACHED_SHARE = 0.25
 
@@ -167,7 +169,7 @@ def _fetchable_size(schedule: Schedule, choice: _Choice, cache: Cache) -> int:
                 fetched += elements * dtype.itemsize
     small = min(per_block, _in_vectors(max(1, int(_FETCHABLE_SHARE * cache.bytes * units / total))))
     extra = _cost(schedule, cuts, small / units, cache) - _cost(schedule, cuts, per_block / units, cache)
-    return small if extra < fetched else per_block
+    return small if extra < _HIDDEN_SHARE * fetched else per_block
 
 
 def _is_local(cuts: Sequence[Cut], cut: Cut, slot: int) -> bool:

@@ -51,7 +51,9 @@ def test_a_step_gives_the_same_bits_whoever_runs_its_tasks(route, batch, m, n, k
         assert set(callers.map(lambda _: product(lhs, rhs, route).tobytes(), range(12))) == {alone}
 
 
-@pytest.mark.parametrize(("m", "n", "k"), [(1500, 70, 600), (700, 300, 520), (1, 3000, 1000), (3, 9000, 400)])
+@pytest.mark.parametrize(
+    ("m", "n", "k"), [(9000, 70, 600), (2100, 300, 520), (1, 3000, 1000), (3, 9000, 400)]
+)
 def test_rows_and_sums_that_threads_share_out_are_each_done_once(m, n, k):
     lhs, rhs = values(0, (1, m, k), "float32", whole=True), values(1, (1, k, n), "float32", whole=True)
     assert np.array_equal(product(lhs, rhs.swapaxes(1, 2)), lhs.astype("float64") @ rhs)

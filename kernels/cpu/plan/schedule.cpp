@@ -11,11 +11,18 @@ namespace {
 
 constexpr Index kMB = 1 << 20;
 constexpr Index kScratchBytes = 30 * kMB, kPartsBytes = 6 * kMB;
-constexpr Index kRadix = 32, kMaxParts = 64;
+constexpr Index kRadix = 32, kMaxParts = 64, kMaxTailPieces = 5;
 
 // Whether so many equal tasks keep all threads busy to the end.
 bool is_balanced(Index tasks, Index threads) {
   return threads == 1 || tasks >= 8 * threads || (tasks >= 2 * threads && tasks % threads == 0);
+}
+
+Index tail_pieces(const Blocking& b, const Schedule& s) {
+  if (s.threads == 1 || s.parts > 1 || s.chunk_blocks == 1 || s.units() > 16 * s.threads) return 1;
+  // Each piece packs b again, which takes as long as about 20 rows do. That may cost 2% in all.
+  const Index rows = b.total[kRows] * s.outer_blocks / s.threads;
+  return b.in_place[kB] ? kMaxTailPieces : std::min(kMaxTailPieces, 1 + rows / 1000);
 }
 
 }  // namespace
@@ -42,20 +49,12 @@ Nest::Nest(const Blocking& blocking, std::initializer_list<Group> groups) {
 }
 
 Share Schedule::share(Index index) const {
-  if (!tapers()) return {index, Share::kWhole};
-  for (Index thread = 0;; ++thread, index -= Share::kPieces - 1) {
+  if (tail_pieces == 1) return {index};
+  for (Index thread = 0;; ++thread, index -= tail_pieces - 1) {
     const Index last = piece_of(units(), threads, thread).end - 1;
-    if (index < last) return {index, Share::kWhole};
-    if (index < last + Share::kPieces) return {last, static_cast<int>(index - last)};
+    if (index < last) return {index};
+    if (index < last + tail_pieces) return {last, index - last, tail_pieces};
   }
-}
-
-Range Share::of(Range rows) const {
-  if (piece == kWhole) return rows;
-  const auto start = [&](int number) {
-    return number == kPieces ? rows.end : rows.end - ((rows.end - rows.begin) >> number);
-  };
-  return {start(piece), start(piece + 1)};
 }
 
 Index chunk_budget(const Blocking& b) {
@@ -108,6 +107,7 @@ Schedule make_schedule(Blocking& b) {
   const Index affordable = (kScratchBytes - s.parts_bytes()) / thread_scratch_bytes(b, s);
   s.threads = static_cast<int>(std::clamp<Index>(
       std::min({affordable, s.units() * s.parts, Index{machine().threads}}), 1, s.threads));
+  s.tail_pieces = tail_pieces(b, s);
   return s;
 }
 

@@ -50,13 +50,16 @@ class Nest {
   std::vector<Level> levels_;
 };
 
-// Of a unit's rows: all, or one of the pieces that get shorter and shorter.
+// A piece of a unit's rows. Each piece takes half of what is left, and the last takes the rest.
 struct Share {
-  Index unit;
-  int piece;
-  static constexpr int kWhole = -1, kPieces = 5;
+  Index unit, piece = 0, pieces = 1;
 
-  Range of(Range rows) const;
+  Range of(Range rows) const {
+    const auto left = [&](Index done) {
+      return done == pieces ? 0 : (rows.end - rows.begin) >> done;
+    };
+    return {rows.end - left(piece), rows.end - left(piece + 1)};
+  }
 };
 
 struct Schedule {
@@ -64,6 +67,9 @@ struct Schedule {
   Index outer_blocks, row_blocks, sum_blocks;
   Index chunks, chunk_blocks;  // of the row blocks; the second is the longest chunk
   Index parts;
+  // Cores seldom run at one speed. So where there are few units, each thread's last one comes in
+  // this many pieces, which a thread that finishes early can take over.
+  Index tail_pieces;
   // Rounding errors grow with the number of terms added in a row. So at most `radix` blocks are
   // added to one buffer, and those sums are added to another, on up to `levels` levels.
   Index radix, levels;
@@ -72,11 +78,7 @@ struct Schedule {
   Index units() const { return outer_blocks * chunks; }
   Index chunk_bytes() const { return chunk_blocks * slot_bytes; }
   Index parts_bytes() const { return parts > 1 ? parts * units() * chunk_bytes() : 0; }
-
-  // Cores seldom run at one speed. So where there are few units, each thread's last one comes in
-  // pieces, which a thread that finishes early can take over.
-  bool tapers() const { return threads > 1 && chunk_blocks > 1 && units() <= 16 * threads; }
-  Index shares() const { return units() + (tapers() ? (Share::kPieces - 1) * threads : 0); }
+  Index shares() const { return units() + (tail_pieces - 1) * threads; }
   Share share(Index index) const;
 };
 
