@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 from dotgen.backends.cpu.backend import CPU
 from dotgen.backends.interface import Backend, Route, forced_route
 from dotgen.core.errors import OptionError, brief
+from dotgen.core.strides import in_bytes
 from dotgen.interop.space import Space
 from dotgen.ir.node import Node
 from dotgen.lowering.chains import form_chains
-from dotgen.lowering.schedule import Layout, Schedule, Strides, lower
+from dotgen.lowering.lower import lower
+from dotgen.lowering.schedule import Schedule, Strides
 from dotgen.passes.order import order_einsums
 from dotgen.runtime.program import Program, select_routes
 
@@ -57,7 +59,9 @@ class Executable:
         self.schedule = compiled.schedule
         with space.activate():
             self.program = Program(compiled.schedule, compiled.routes, space.backend)
-        self._results = [(r.shape, byte_strides(r), r.dtype) for r in compiled.schedule.results]
+        self._results = [
+            (r.shape, in_bytes(r.strides, r.dtype.itemsize), r.dtype) for r in compiled.schedule.results
+        ]
 
     def __call__(self, arrays: Sequence[Any], results: Sequence[Any] | None = None) -> Sequence[Any]:
         """Return the results, which are new unless given. All arrays have the schedule's layouts."""
@@ -67,8 +71,3 @@ class Executable:
                 results = [space.empty(*result) for result in self._results]
             self.program.run([space.address(array) for array in (*arrays, *results)])
         return results
-
-
-def byte_strides(layout: Layout) -> Strides:
-    width = layout.dtype.itemsize
-    return tuple([stride * width for stride in layout.strides])

@@ -11,7 +11,7 @@ from dotgen.backends.interface import forced_route
 from dotgen.call import Call, KernelCall, prepare
 from dotgen.core.dtypes import CODES, DType
 from dotgen.core.errors import ArgumentError, ShapeError, brief
-from dotgen.core.strides import c_strides, reach, same_layout
+from dotgen.core.strides import in_bytes, reach, same_layout
 from dotgen.eager.graph import check_out_layout, result_strides
 from dotgen.frontend.options import DEFAULTS, Options, checked, supported
 from dotgen.frontend.products import transpose_equation
@@ -20,8 +20,9 @@ from dotgen.interop import host
 from dotgen.interop.arrays import gather
 from dotgen.interop.handlers import Request, handler_for
 from dotgen.interop.host import HOST
-from dotgen.interop.space import Space
+from dotgen.interop.space import Space, new_array
 from dotgen.lowering.schedule import Layout
+from dotgen.planner.request import Planned, read_request
 
 # An array's shape, strides in bytes, and dtype.
 Signature: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], DType]
@@ -114,9 +115,8 @@ def _through_spare(request: Request, arrays: list[Any], out: Any, space: Space) 
     """Compute beside an `out` that overlaps an operand, then copy the result in."""
     copy = Request(transpose_equation, tuple(range(len(out.shape))), DEFAULTS)
     with space.activate():
-        spare = space.empty(
-            out.shape, tuple([s * out.dtype.itemsize for s in c_strides(out.shape)]), out.dtype
-        )
+        space.backend.refuse_capture("a call whose out overlaps an operand")
+    spare = new_array(space, out.shape, out.dtype)
     if Options(*request.options).beta:
         _compute(copy, [out], spare, space)
     return _compute(copy, [_compute(request, arrays, spare, space)], out, space)
@@ -139,6 +139,8 @@ def _view(request: Request, array: Any, space: Space) -> Any:
 def _view_of(request: Request, operand: Signature) -> tuple[tuple[int, ...], ...] | None:
     """Return where each axis goes, and the view's shape and strides, if the call computes nothing."""
     options = checked(Options(*request.options))
+    if not isinstance(options.optimize, Planned):
+        read_request(options.optimize)
     shape, strides, dtype = operand
     equation = request.form(request.arguments, [shape])
     dtype = supported(dtype, "the dtype of operand 0")
@@ -149,7 +151,7 @@ def _view_of(request: Request, operand: Signature) -> tuple[tuple[int, ...], ...
     new = tuple(sum(s for own, s in zip(term, strides, strict=True) if own == label) for label in output)
     layout = Layout(shape, tuple(stride // dtype.itemsize for stride in strides), dtype)
     wanted = result_strides(equation.shape, [layout], options.order)
-    if wanted is not None and not same_layout(equation.shape, new, [s * dtype.itemsize for s in wanted]):
+    if wanted is not None and not same_layout(equation.shape, new, in_bytes(wanted, dtype.itemsize)):
         return None
     return tuple(map(output.index, term)), equation.shape, new
 

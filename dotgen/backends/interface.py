@@ -66,6 +66,9 @@ class Backend(Protocol):
     def upload(self, array: np.ndarray[Any, Any]) -> Memory:
         """Return memory on the device with the contents of a C-contiguous host array."""
 
+    def refuse_capture(self, what: str) -> None:
+        """Raise `DeviceError` if launches are being recorded for replay, which `what` would not survive."""
+
     def free_bytes(self) -> int: ...
 
     def rates(self, dtype: DType) -> Rates: ...

@@ -68,6 +68,11 @@ def accumulator_for(dtype: DType) -> DType:
     return FLOAT32 if dtype in HALVES else dtype
 
 
+def total_for(accumulator: DType) -> DType:
+    """Return the type in which many partial sums are added up: double precision, for single."""
+    return {FLOAT32: FLOAT64, COMPLEX64: COMPLEX128}.get(accumulator, accumulator)
+
+
 def converts_on_load(source: DType, accumulator: DType) -> bool:
     """Return whether kernels read `source` as `accumulator`: never towards a lesser kind of number."""
     return _KIND_RANKS[source] <= _KIND_RANKS[accumulator]

@@ -22,6 +22,10 @@ def f_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return dense_strides(shape, range(len(shape)))
 
 
+def in_bytes(strides: Iterable[int], itemsize: int) -> tuple[int, ...]:
+    return tuple([stride * itemsize for stride in strides])
+
+
 def same_layout(shape: Sequence[int], first: Sequence[int], second: Sequence[int]) -> bool:
     """Return whether two sets of strides address every element alike."""
     return 0 in shape or all(n == 1 or a == b for n, a, b in zip(shape, first, second, strict=True))

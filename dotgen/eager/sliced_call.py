@@ -6,12 +6,12 @@ from math import prod
 from operator import mul
 from typing import Any
 
-from dotgen.compiler import Compiled, Executable, byte_strides
+from dotgen.compiler import Compiled, Executable
 from dotgen.core.strides import reach
 from dotgen.eager.slices import Extents, Sliced, locate
 from dotgen.interop import host
 from dotgen.interop.arrays import gather
-from dotgen.interop.space import Space
+from dotgen.interop.space import Space, new_array
 from dotgen.lowering.schedule import Layout
 from dotgen.runtime.executors import RUN, results_in_order
 from dotgen.runtime.program import Program
@@ -38,6 +38,7 @@ class SlicedCall:
         parameters = [*arrays, out][: len(sliced.ahead.schedule.parameters)]
         blocks = prod([cut.chunks for cut in sliced.outer])
         with space.activate():
+            space.backend.refuse_capture("a call that is sliced to fit in memory")
             result = _empty(sliced.result, space) if out is None else out
             sources = [*parameters, *(self._ahead(parameters) if sliced.ahead.routes else ())]
             job = _Job(self._slices, [sources[number] for number in sliced.inputs])
@@ -89,7 +90,7 @@ class _Slices:
             number * sliced.group, min((number + 1) * sliced.group, sliced.slices_per_block)
         )
         with space.activate():
-            group = _empty(Layout((prod(layout.shape),), (1,), layout.dtype), space)
+            group = new_array(space, (prod(layout.shape),), layout.dtype)
             total = space.address(group)
             self._slice(outer, extents, first, addresses, total)
             if others:
@@ -155,4 +156,4 @@ def _bound(compiled: Compiled, space: Space) -> Program:
 
 
 def _empty(layout: Layout, space: Space) -> Any:
-    return space.empty(layout.shape, byte_strides(layout), layout.dtype)
+    return new_array(space, layout.shape, layout.dtype, layout.strides)

@@ -31,7 +31,6 @@ GROUP_SECONDS = 0.25
 FEWEST_GROUPS = 64
 # Adding this many terms one by one keeps float32 well within 1e-5. More go into a wider total.
 LONGEST_SUM = 64
-_WIDER = {dtypes.FLOAT32: dtypes.FLOAT64, dtypes.COMPLEX64: dtypes.COMPLEX128}
 
 
 class Block(NamedTuple):
@@ -120,7 +119,7 @@ def compile_slices(graph: CallGraph, order: Order, backend: Backend, tune: bool)
 
 def _block(stages: Stages, partial: Layout, result: Layout, groups: int, backend: Backend) -> Block:
     shape, strides, narrow = partial
-    wide = _WIDER.get(narrow, narrow) if groups > LONGEST_SUM else narrow
+    wide = dtypes.total_for(narrow) if groups > LONGEST_SUM else narrow
 
     def summed(*types: dtypes.DType, into: dtypes.DType) -> Compiled:
         terms = tuple(ops.parameter(shape, dtype) for dtype in types)

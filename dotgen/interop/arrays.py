@@ -33,8 +33,9 @@ def gather(operands: Sequence[Any], out: Any = None) -> tuple[Space, list[Any]]:
         )
         raise MixedDeviceError(f"{first} but {second}; move them to one device first")
     space = next(iter(spaces), HOST)
-    if space is not HOST:
+    if space is not HOST and any(type(x) is np.ndarray for x in arrays):
         with space.activate():
+            space.backend.refuse_capture("a call with a list or a scalar among its operands")
             arrays = [space.from_host(x) if type(x) is np.ndarray else x for x in arrays]
     return space, arrays
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from dotgen.core.dtypes import DType
 from dotgen.ir import movement, ops
-from dotgen.ir.node import Node, execution_order
+from dotgen.ir.node import Node, execution_order, substitute
 from dotgen.ir.ops import Shape
 from dotgen.passes.gradient import vjp
 
@@ -30,7 +30,7 @@ class Derivative:
 
     def __call__(self, given: Sequence[Node]) -> list[Node]:
         cast = [ops.astype(x, own.dtype) for x, own in zip(given, self.parameters, strict=False)]
-        return _replaced(self.outputs, dict(zip(self.parameters, cast, strict=True)))
+        return substitute(self.outputs, dict(zip(self.parameters, cast, strict=True)))
 
 
 @lru_cache(maxsize=_CACHED_GRAPHS)
@@ -47,7 +47,7 @@ def backward(
     given = [g if there else None for g, there in zip(cotangents, present, strict=True)]
     gradients = vjp(outputs, given, [x for x, needed in zip(operands, wanted, strict=True) if needed])
     known = {node: result for node, result in zip(outputs, results, strict=True) if node.inputs}
-    return _derivative([*operands, *results, *cotangents], _replaced(gradients, known))
+    return _derivative([*operands, *results, *cotangents], substitute(gradients, known))
 
 
 @lru_cache(maxsize=_CACHED_GRAPHS)
@@ -62,7 +62,7 @@ def forward(build: Build, signature: Signature, present: tuple[bool, ...]) -> De
     given = [t if there else None for t, there in zip(tangents, present, strict=True)]
     pushed = vjp(vjp(outputs, cotangents, operands), given, cotangents)
     zeros = {node: movement.zeros(node.shape, node.dtype) for node in cotangents}
-    return _derivative([*operands, *tangents], _replaced(pushed, zeros))
+    return _derivative([*operands, *tangents], substitute(pushed, zeros))
 
 
 def _like(nodes: Sequence[Node]) -> list[Node]:
@@ -73,11 +73,3 @@ def _derivative(offered: Sequence[Node], outputs: Sequence[Node]) -> Derivative:
     used = set(execution_order(outputs))
     reads = tuple([n for n, node in enumerate(offered) if node in used])
     return Derivative(reads, tuple([offered[n] for n in reads]), tuple(outputs))
-
-
-def _replaced(outputs: Sequence[Node], replacements: dict[Node, Node]) -> list[Node]:
-    new = dict(replacements)
-    for node in execution_order(outputs):
-        if node not in new:
-            new[node] = node.with_inputs(tuple([new[x] for x in node.inputs]))
-    return [new[node] for node in outputs]

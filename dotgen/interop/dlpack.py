@@ -17,13 +17,12 @@ from dotgen.core.bfloat16 import bfloat16, is_bfloat16
 from dotgen.core.dtypes import DType
 from dotgen.core.errors import ArgumentError, DeviceError
 from dotgen.core.memory import ALWAYS_FREE, out_of_memory
-from dotgen.core.strides import c_strides
 from dotgen.interop.arrays import gather, lent
 from dotgen.interop.handlers import Contract, Request
 from dotgen.interop.host import HOST
 from dotgen.interop.libraries import library_of, package_of
 from dotgen.interop.requests import contract_into_new
-from dotgen.interop.space import Space
+from dotgen.interop.space import Space, new_array
 from dotgen.ir.ops import Shape
 
 # From dlpack.h: DLDeviceType, DLDataTypeCode, and where each kind of capsule keeps that code.
@@ -94,8 +93,7 @@ class Borrowed(NamedTuple):
     def empty(self, shape: Shape, dtype: DType) -> Any:
         """Return a C-ordered array, aligned so that JAX takes it without a copy."""
         if self.space is not HOST:
-            with self.space.activate():
-                return self.space.empty(shape, tuple([s * dtype.itemsize for s in c_strides(shape)]), dtype)
+            return new_array(self.space, shape, dtype)
         if dtype not in dtypes.CODES:
             raise ArgumentError(f"a {package_of(type(self.like))} array cannot hold a result of {dtype}")
         nbytes = prod(shape) * dtype.itemsize

@@ -8,19 +8,11 @@ from typing import Any
 import numpy as np
 
 from dotgen.backends.cpu.backend import CPU
-from dotgen.backends.cpu.memory import Array, address_of, empty
+from dotgen.backends.cpu.memory import Array, Exposed, address_of, empty
 from dotgen.backends.interface import Backend
 from dotgen.core.dtypes import DType
 from dotgen.core.memory import out_of_memory
 from dotgen.core.strides import diagonal_steps
-
-
-class _Strided:
-    """Describes a view to NumPy, and keeps the viewed array alive."""
-
-    def __init__(self, base: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> None:
-        self.base = base
-        self.__array_interface__ = {**base.__array_interface__, "shape": shape, "strides": strides}
 
 
 class HostSpace:
@@ -37,7 +29,8 @@ class HostSpace:
             raise out_of_memory("the result", prod(shape) * dtype.itemsize) from None
 
     def view(self, array: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
-        return np.asarray(_Strided(array, shape, strides)).view(array.dtype)
+        interface = {**array.__array_interface__, "shape": shape, "strides": strides}
+        return np.asarray(Exposed(interface, array)).view(array.dtype)
 
     def from_host(self, array: Array) -> Any:
         return array

@@ -1,6 +1,6 @@
 """A space is one array library on one device: how the runtime reads and makes its arrays."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from dotgen.backends.interface import Backend
 from dotgen.core.dtypes import DType
+from dotgen.core.strides import c_strides, in_bytes
 
 
 class Space(Hashable, Protocol):
@@ -34,6 +35,14 @@ class Space(Hashable, Protocol):
 
     def activate(self) -> AbstractContextManager[object]:
         """Return a context in which the backend's allocations and launches go to this device."""
+
+
+def new_array(
+    space: Space, shape: tuple[int, ...], dtype: DType, strides: Sequence[int] | None = None
+) -> Any:
+    """Return an array with dense strides that count elements, by default in C order."""
+    with space.activate():
+        return space.empty(shape, in_bytes(strides or c_strides(shape), dtype.itemsize), dtype)
 
 
 # Finds the space of a device array by the array's type. A library is added when it is first seen.

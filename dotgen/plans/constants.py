@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dotgen.compiler import byte_strides
 from dotgen.core.dtypes import DType
 from dotgen.core.errors import ArgumentError
 from dotgen.core.strides import c_strides
@@ -14,6 +13,7 @@ from dotgen.eager.graph import aliases_of, call_graph
 from dotgen.frontend.options import DEFAULTS, Options, read_dtype
 from dotgen.frontend.products import transpose_equation
 from dotgen.interop.arrays import gather
+from dotgen.interop.space import new_array
 from dotgen.ir.node import Node
 from dotgen.ir.ops import Equation, Shape
 from dotgen.lowering.schedule import Layout
@@ -146,7 +146,8 @@ class Constants:
 def _empty_beside(array: Any, shape: Shape, dtype: DType) -> Any:
     space, _ = gather([array])
     with space.activate():
-        return space.empty(shape, byte_strides(Layout(shape, c_strides(shape), dtype)), dtype)
+        space.backend.refuse_capture("the copy or the product of a plan's constants")
+    return new_array(space, shape, dtype)
 
 
 def _copy(array: Any) -> Any:

@@ -143,6 +143,10 @@ def test_bad_options(builtin, complaint, options):
     einsum_refused(builtin, complaint, "mk,kn->mn", A, B, **options)
 
 
+def test_a_view_refuses_a_bad_optimize_too():
+    einsum_refused(ValueError, "quickest", "mk->km", A, optimize="quickest")
+
+
 @pytest.mark.parametrize("shape", [(3, 5), (15,), (1, 3), (1, 5, 3), ()], ids=str)
 def test_out_is_never_reshaped_or_broadcast(shape):
     complaint = f"out has shape {shape}, but the result has shape (5, 3)"

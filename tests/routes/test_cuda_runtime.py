@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import dotgen
+from dotgen import dispatch
 from dotgen.backends.cuda import store
 from dotgen.backends.cuda.backend import CudaBackend
 from dotgen.backends.cuda.device import UnusableError
@@ -185,6 +186,35 @@ def test_a_call_can_be_captured_in_a_graph(tmp_path, monkeypatch, route, warm):
         einsum("ik,kj->ij", lhs, rhs)
     space.device.capturing = True
     assert_same(einsum("ik,kj->ij", lhs, rhs), lhs @ rhs)
+
+
+def test_a_capture_that_would_replay_on_freed_memory_is_refused():
+    space = emulator.EmulatedSpace(Watched())
+    einsum, a = emulator.emulated(dotgen.einsum, space), np.ones((40, 40), "float32")
+    calls = {
+        "overlaps": lambda: einsum("ij->ji", a, out=a),
+        "scalar": lambda: einsum("ij,->", a, np.float32(2)),
+        "sliced": lambda: einsum("ij,jk,ki->", a, a, a, max_bytes=4096),
+        "constants": lambda: emulator.emulated(dotgen.plan, space)("ij,jk", a, a, constants=[0]),
+    }
+    space.device.capturing = True
+    for reason, call in calls.items():
+        with pytest.raises(DeviceError, match=f"{reason}.* cannot be captured"):
+            call()
+    assert (a == 1).all()
+
+
+def test_the_zero_that_a_captured_call_reads_outlives_its_program():
+    space = emulator.EmulatedSpace(Watched())
+    einsum = emulator.emulated(dotgen.einsum, space)
+    space.device.capturing = True
+    with pytest.raises(DeviceError, match="first call"):
+        einsum("ij->i", np.ones((3, 0)))
+    space.device.capturing = False
+    einsum("ij->i", np.ones((3, 0)))
+    dispatch.clear_caches()
+    space.device.capturing = True
+    assert_same(einsum("ij->i", np.ones((3, 0))), np.zeros(3))
 
 
 def test_running_out_of_device_memory_gives_the_size(tmp_path):

@@ -64,3 +64,18 @@ def test_a_long_batch_needs_no_whole_intermediate(monkeypatch):
     count = 400_000
     plan = dotgen.plan("ni,ij,nj->n", (count, 32), (32, 32), (count, 32), shapes=True)
     assert plan.peak_bytes < count * 32 * 8 / 5
+
+
+@pytest.mark.parametrize(
+    "spec", ["ni,ij,nj->n", "ni,n,nj->ij", "nij,njk,nlk->nil", "in,ij,jn->n", "nki,kij,nkj->kn"]
+)
+@pytest.mark.parametrize("step", [1, -1, 2])
+def test_a_batch_that_outgrows_the_cache_is_exact(spec, step):
+    """These run in blocks that are fetched ahead, or for some strides are not, with a short last one."""
+    terms, sizes = spec.split("->")[0].split(","), {"n": 40_009, "i": 17, "j": 9, "k": 2, "l": 3}
+    operands = []
+    for number, term in enumerate(terms):
+        shape = [sizes[label] * (abs(step) if label == "n" else 1) for label in term]
+        picks = tuple(slice(None, None, step if label == "n" else 1) for label in term)
+        operands.append(values(number, shape, "float64", whole=True)[picks])
+    assert np.array_equal(dotgen.einsum(spec, *operands), np.einsum(spec, *operands))

@@ -6,7 +6,7 @@ import pytest
 import dotgen
 from dotgen import dispatch
 from dotgen.backends.cpu.backend import CpuBackend
-from dotgen.lowering import advice, schedule
+from dotgen.lowering import advice, lower
 from tests import reference
 from tests.arrays import values
 from tests.cases import random_case
@@ -16,7 +16,7 @@ from tests.cases import random_case
 def estimating(monkeypatch):
     """Returns a function that sets the estimate of a step, and gives the list of the steps that are bound."""
     bound, bind = [], CpuBackend.bind
-    monkeypatch.setattr(schedule, "_LARGE_BYTES", 1)
+    monkeypatch.setattr(lower, "_LARGE_BYTES", 1)
     monkeypatch.setattr(
         CpuBackend, "bind", lambda self, route: (bound.append(route.work), bind(self, route))[1]
     )

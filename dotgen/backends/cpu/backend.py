@@ -62,6 +62,9 @@ class CpuBackend:
     def upload(self, array: np.ndarray[Any, Any]) -> Memory:
         return Memory(memory.address_of(array), array)
 
+    def refuse_capture(self, what: str) -> None:
+        pass
+
     def free_bytes(self) -> int:
         return free_host_bytes()
 

@@ -23,7 +23,6 @@ Block: TypeAlias = tuple[slice, ...]
 _BLOCK_BYTES = 4 * 2**20  # of each of lhs, rhs and the result
 _LONGEST_GEMM_SUM = 2048  # GEMM sums in blocks of a few hundred by itself
 _LONGEST_PLAIN_SUM = 256  # other loops add term by term: the error stays under 256 * 2**-26
-_WIDER = {dtypes.FLOAT32: dtypes.FLOAT64, dtypes.COMPLEX64: dtypes.COMPLEX128}
 
 
 def bind(work: Work) -> Launch:
@@ -138,7 +137,7 @@ def _summed(x: Array) -> Array:
 
 def _added(partials: Iterator[Array], accumulator: DType) -> Array:
     """Add the blocks of a sum, in double precision where the accumulator has less."""
-    total = next(partials).astype(_WIDER.get(accumulator, accumulator))
+    total = next(partials).astype(dtypes.total_for(accumulator))
     for partial in partials:
         total += partial
     return total.astype(accumulator, copy=False)

@@ -8,17 +8,20 @@ import numpy as np
 from dotgen.backends.interface import Memory
 from dotgen.core.dtypes import UINT8, DType
 from dotgen.core.memory import out_of_memory
+from dotgen.core.strides import in_bytes
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
 _ALIGNMENT = 64
 
 
-class _Exposed:
-    __slots__ = ("__array_interface__",)
+class Exposed:
+    """Describes memory to NumPy, and keeps its owner alive."""
 
-    def __init__(self, interface: dict[str, Any]) -> None:
-        self.__array_interface__ = interface
+    __slots__ = ("__array_interface__", "owner")
+
+    def __init__(self, interface: dict[str, Any], owner: object = None) -> None:
+        self.__array_interface__, self.owner = interface, owner
 
 
 try:
@@ -41,10 +44,10 @@ def array_at(address: int, extents: Sequence[int], strides: Sequence[int], dtype
         "version": 3,
         "data": (address, False),
         "shape": tuple(extents),
-        "strides": tuple([stride * dtype.itemsize for stride in strides]),
+        "strides": in_bytes(strides, dtype.itemsize),
         "typestr": dtype.str,
     }
-    return np.asarray(_Exposed(interface)).view(dtype)
+    return np.asarray(Exposed(interface)).view(dtype)
 
 
 def allocate(nbytes: int) -> Memory:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ __all__ = ["ROUTE_NAMES", "CudaBackend", "PlanningBackend", "planning_backend"]
 
 # What a good kernel reaches of the peak, for the planner's estimates.
 _SHARE_OF_PEAK = 0.7
+_ZERO_BYTES = 16  # enough for any dtype
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +67,9 @@ class PlanningBackend:
 
     def fuse(self, stages: Sequence[Any], addresses: Sequence[int]) -> None:
         return None
+
+    def refuse_capture(self, what: str) -> None:
+        pass
 
     def free_bytes(self) -> int:
         return self.properties.memory_bytes
@@ -111,7 +115,23 @@ class CudaBackend(PlanningBackend):
         return self.device.allocate(nbytes)
 
     def upload(self, array: np.ndarray[Any, Any]) -> Memory:
-        return self.device.upload(array.reshape(-1).view(np.uint8).data)
+        data = array.reshape(-1).view(np.uint8)
+        if len(data) <= _ZERO_BYTES and not data.any():
+            return self._zero
+        return self._uploaded(data)
+
+    @cached_property
+    def _zero(self) -> Memory:
+        """Padding and empty sums read it. A CUDA graph may outlive their programs, so it is never freed."""
+        return self._uploaded(np.zeros(_ZERO_BYTES, np.uint8))
+
+    def _uploaded(self, data: np.ndarray[Any, Any]) -> Memory:
+        self.refuse_capture("the first call of a program with constants")
+        return self.device.upload(data.data)
+
+    def refuse_capture(self, what: str) -> None:
+        if self.device.is_capturing():
+            raise DeviceError(f"{what} cannot be captured in a CUDA graph")
 
 
 @cache

@@ -8,13 +8,14 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 
+from dotgen.backends.cpu.memory import Exposed
 from dotgen.core import dtypes
 from dotgen.core.bfloat16 import ByDType, ToDType, bfloat16
 from dotgen.core.dtypes import DType
 from dotgen.core.errors import ArgumentError, DeviceError, DTypeError, GradientError
 from dotgen.core.limits import MAX_BYTES
 from dotgen.core.memory import out_of_memory
-from dotgen.core.strides import c_strides, f_strides
+from dotgen.core.strides import c_strides, f_strides, in_bytes
 from dotgen.interop import dlpack
 from dotgen.interop.arrays import gather
 from dotgen.interop.libraries import owner_at
@@ -26,14 +27,6 @@ _TYPE_STRINGS = {own: "|V2" if own is torch.bfloat16 else NUMPY_DTYPES[own].str 
 _ORDINARY = (torch.Tensor, torch.nn.Parameter)
 
 
-class _Exposed:
-    """Shows NumPy a tensor's memory, and keeps it alive. `Tensor.numpy` would fix its size for good."""
-
-    __slots__ = ("__array_interface__", "tensor")
-    __array_interface__: dict[str, Any]
-    tensor: Any
-
-
 def stored(tensor: Any) -> Any:
     """Return a view of a checked tensor's memory, which ignores a pending conjugation or negation."""
     if not tensor.is_cpu:
@@ -42,17 +35,16 @@ def stored(tensor: Any) -> Any:
         plain = plain.conj() if plain.is_conj() else plain
         plain = plain._neg_view() if plain.is_neg() else plain
         return dlpack.load_cupy().from_dlpack(torch.utils.dlpack.to_dlpack(plain))
-    dtype, exposed = tensor.dtype, _Exposed()
+    dtype = tensor.dtype
     width = dtype.itemsize
-    exposed.tensor = tensor
-    exposed.__array_interface__ = {
+    interface = {  # `Tensor.numpy` would fix the tensor's size for good
         "version": 3,
         "data": (tensor.data_ptr() or width, False),  # an empty tensor has no address
         "shape": tensor.shape,
-        "strides": None if tensor.is_contiguous() else tuple([s * width for s in tensor.stride()]),
+        "strides": None if tensor.is_contiguous() else in_bytes(tensor.stride(), width),
         "typestr": _TYPE_STRINGS[dtype],
     }
-    array = np.asarray(exposed)
+    array = np.asarray(Exposed(interface, tensor))
     return array.view(bfloat16()) if dtype is torch.bfloat16 else array
 
 
