@@ -91,9 +91,10 @@ class RouteTests:
 
     @pytest.mark.parametrize("dtype", ["float16", "float32", "int64", "float64", "complex128"])
     def test_every_tile(self, backend, dtype):
-        for tile in tiles_for(
-            math_for(contraction("ik,kj->ij", {"i": 2, "j": 2, "k": 2}, [dtype] * 3), backend.properties)
-        ):
+        """A tile's sums pass through shared memory, with padding. An A100 or H100 has room for all tiles."""
+        math = math_for(contraction("ik,kj->ij", dict.fromkeys("ijk", 2), [dtype] * 3), backend.properties)
+        room = backend.properties.shared_bytes / 1.125 / math.sum_bytes
+        for tile in [tile for tile in tiles_for(math) if tile.m * tile.n <= room]:
             sizes = {"i": tile.m + 24, "j": max(tile.n - 2, 2), "k": 40}
             name = "skinny" if tile.m >= 4 * tile.n else "tiled"
             has_tile = first_kernel(lambda kernel, tile=tile: (kernel.m.rows, kernel.n.rows) == tile[:2])
@@ -119,7 +120,8 @@ class RouteTests:
         work = contraction(
             "ik,jk->ij", {"i": 70, "j": 3, "k": 67}, [dtype] * 3, [x.strides for x in (lhs, rhs, out)]
         )
-        route = route_of(backend, work, "skinny", first_kernel(lambda kernel: kernel.m.ragged))
+        stops_short = backend.properties.architecture >= 80  # only cp.async can, within a vector
+        route = route_of(backend, work, "skinny", first_kernel(lambda kernel: kernel.m.ragged == stops_short))
         reference.expected("ik,jk->ij", lhs.array, rhs.array).check(
             launch(backend, route, lhs, rhs, None, out)
         )
