@@ -34,7 +34,7 @@ class Node(NamedTuple):
 
 def nodes_of(network: Network, pairs: Pairs, converted: Collection[int]) -> list[Node]:
     """Return the operands and then the steps, with those that convert an operand or sum it alone."""
-    uses = Counter(label for term in (*network.terms, network.output) for label in term)
+    uses = network.uses()
     nodes = [Node(term) for term in network.terms]
     numbers = list(range(len(nodes)))
     for number, term in enumerate(network.terms):

@@ -5,6 +5,9 @@ from math import prod
 
 from dotgen.planner.network import Network, Pairs
 
+# The inner loops read sizes as doubles, and merged labels could pass that range.
+MAX_MERGED_SIZE = 2**1000
+
 
 class Forest:
     """Terms by number, with those that are still to be joined in `live`.
@@ -70,7 +73,7 @@ class Forest:
         groups: dict[tuple[bool, tuple[int, ...]], int] = {}
         for label, positions in inside.items():
             key = label in self.output or len(self.holders[label]) > len(positions), tuple(positions)
-            groups[key] = groups.get(key, 1) * self.sizes[label]
+            groups[key] = min(groups.get(key, 1) * self.sizes[label], MAX_MERGED_SIZE)
         terms: list[list[int]] = [[] for _ in members]
         for label, (_, holders) in enumerate(groups):
             for position in holders:

@@ -1,5 +1,7 @@
 """What the planner is asked, and what it answers."""
 
+from collections import Counter
+from itertools import chain
 from math import prod
 from typing import NamedTuple, TypeAlias
 
@@ -12,6 +14,10 @@ class Network(NamedTuple):
     terms: tuple[tuple[int, ...], ...]
     output: tuple[int, ...]
     sizes: tuple[int, ...]
+
+    def uses(self) -> Counter[int]:
+        """Count the terms that have each label, with the output as one more."""
+        return Counter(chain(self.output, *self.terms))
 
 
 class Cut(NamedTuple):

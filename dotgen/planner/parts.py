@@ -50,7 +50,7 @@ def split(
         numbers = {node: number for number, node in enumerate([*leaves, *nodes])}
         return tuple((numbers[a], numbers[b]) for a, b in (pairs[node - count] for node in nodes))
 
-    uses = Counter(label for term in (*network.terms, network.output) for label in term)
+    uses = network.uses()
     parts = []
     for top, terms in members.items():
         own = Counter(label for term in terms for label in network.terms[term])

@@ -70,7 +70,7 @@ def optimiser_named(name: str) -> Callable[..., Any]:
     return optimiser
 
 
-def ask_optimiser(optimiser: Callable[..., Any], network: Network) -> Any:
+def ask_optimiser(optimiser: Callable[..., Any], network: Network) -> Iterable[Any]:
     """Return the path that an opt_einsum or cotengra optimiser finds."""
     from opt_einsum import get_symbol
 
@@ -81,9 +81,14 @@ def ask_optimiser(optimiser: Callable[..., Any], network: Network) -> Any:
     used = frozenset().union(*inputs)
     sizes = {symbol: size or 1 for symbol, size in zip(symbols, network.sizes, strict=True) if symbol in used}
     # No memory limit: they meet one by giving up on the order, and slicing meets it for less.
-    arguments = inputs, output & used, sizes
+    arguments: tuple[Any, ...] = inputs, output & used, sizes
     try:
         signature(optimiser).bind(*arguments)
     except TypeError:
-        return optimiser(*arguments, None)
-    return optimiser(*arguments)
+        arguments += (None,)
+    except ValueError:  # a compiled function need not have a signature
+        pass
+    path = optimiser(*arguments)
+    if not isinstance(path, Iterable):
+        raise PathError(f"the optimiser {brief(optimiser)} returned {brief(path)}, which is not a path")
+    return path

@@ -4,7 +4,6 @@ It looks at the largest intermediate only and takes every step to be repeated, w
 """
 
 import random
-from collections import Counter
 from collections.abc import Sequence
 from itertools import chain, count, cycle
 from math import inf, log2
@@ -59,16 +58,9 @@ def recut(network: Network, prices: Prices, pairs: Pairs, most_elements: float, 
         if start == "fresh":
             greedy = greedy or greedy_pairs(network)
             pairs = _annealed(network, prices, greedy, network.sizes, seconds, budget)
-        found = _run(
-            network,
-            prices,
-            pairs if start == "fresh" else best.pairs,
-            log2(most_elements),
-            seconds,
-            budget,
-            seed,
-        )
-        best = min(best, found)
+        else:
+            pairs = best.pairs
+        best = min(best, _run(network, prices, pairs, log2(most_elements), seconds, budget, seed))
     return best
 
 
@@ -128,7 +120,7 @@ class _Steps:
 
     def __init__(self, network: Network, prices: Prices, pairs: Pairs) -> None:
         terms, involved = list(map(frozenset, network.terms)), []
-        uses = Counter(chain(network.output, *network.terms))
+        uses = network.uses()
         for first, second in pairs:
             shared = terms[first] & terms[second]
             for label in shared:

@@ -27,13 +27,8 @@ class Planned:
     compiled: Any = None  # the plan's program, with what it was compiled for
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Planned, (
-            self.order,
-            self.room,
-            self.tune,
-            self.shares,
-            self.most_seconds,
-        )  # routes suit one machine
+        """Leave the program behind, since its routes suit one machine."""
+        return Planned, (self.order, self.room, self.tune, self.shares, self.most_seconds)
 
 
 class Request(NamedTuple):

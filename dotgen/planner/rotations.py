@@ -1,7 +1,6 @@
 """The annealer's inner loop, for when nothing is built. kernels/planner/anneal.cpp explains it."""
 
 import random
-from collections import Counter
 from math import prod
 from typing import NamedTuple, TypeAlias
 
@@ -43,7 +42,7 @@ def rotate(network: Network, prices: Prices, start: Pairs, schedule: Schedule) -
         _Node(frozenset(term), prod(map(size_of, term)), float(repeats), 0)
         for term, repeats in zip(network.terms, prices.repeats, strict=True)
     ]
-    uses = Counter(label for term in (*network.terms, network.output) for label in term)
+    uses = network.uses()
     for a, b in ((nodes[first], nodes[second]) for first, second in start):
         uses.subtract(a.labels & b.labels)
         labels = frozenset(label for label in a.labels | b.labels if uses[label] > 1)

@@ -59,7 +59,7 @@ def _improved(
     network: Network, prices: Prices, pairs: Pairs, footprint: Footprint, room: Room, budget: Budget
 ) -> list[tuple[Pairs, Footprint]]:
     """Return another order with cuts that nearly make it fit, if the budget buys one."""
-    uses = Counter(label for term in (*network.terms, network.output) for label in term)
+    uses = network.uses()
     shared = network._replace(terms=tuple(tuple(a for a in term if uses[a] > 1) for term in network.terms))
     most = max(1, room.elements * footprint.largest / footprint.peak(room.workspace))
     log_cost, pairs, chunks = recut(shared, prices, pairs, most, budget)

@@ -42,6 +42,18 @@ def test_an_explicit_path_is_followed(form):
     assert path_for(form(path)) == path
 
 
+def test_an_optimiser_needs_no_signature():
+    class Compiled:
+        @property
+        def __signature__(self):
+            raise ValueError("no signature found")
+
+        def __call__(self, inputs, output, sizes):
+            return [(0, 3), (0, 2), (0, 1)]
+
+    assert path_for(Compiled()) == [(0, 3), (0, 2), (0, 1)]
+
+
 def test_a_step_of_one_moves_its_operand_to_the_end():
     assert path_for(["einsum_path", (0,), (0, 1), (0, 1), (0, 1)]) == [(1, 2), (0, 1), (0, 1)]
 
@@ -65,6 +77,8 @@ def test_one_operand_has_opt_einsums_path(optimize):
         ([(0, 1)] * 4, "step 3 .*out of range"),
         (["einsum_path"], "no step"),
         (lambda *network: [(0, 9)], "step 0"),
+        (lambda *network: None, "returned None"),
+        (lambda *network: 5, "returned 5"),
     ],
 )
 def test_a_bad_path_is_refused_by_step(path, words):

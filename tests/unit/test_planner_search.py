@@ -160,6 +160,15 @@ def test_costs_beyond_a_double_do_not_overflow(engine):
     assert 2**1024 < multiply_adds(network, order.pairs) < (2**200) ** 10
 
 
+@engines
+@pytest.mark.parametrize("count", [3, 25])
+def test_labels_that_merge_to_a_size_beyond_a_double_are_ordered(engine, count):
+    network = Network((tuple(range(20)),) * count, (), (2**60,) * 20)
+    for optimize in True, [range(count)]:
+        pairs = find_order(network, RATES, 8, optimize, engine=engine).pairs
+        assert multiply_adds(network, pairs) == (count - 1) * 2**1200
+
+
 def test_optimal_on_a_large_network_ends_with_a_good_order():
     network = chain([30] * 24 + [1])
     assert multiply_adds(network, find_order(network, RATES, 8, "optimal").pairs) == 23 * 30 * 30
