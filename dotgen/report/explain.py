@@ -32,13 +32,13 @@ _MOST_HTML_ROWS = 500
 class Explanation(str):
     """Text that prints as it is at a prompt, and as a table in a notebook."""
 
-    html = ""
+    _html = ""
 
     def __repr__(self) -> str:
         return str(self)
 
     def _repr_html_(self) -> str:
-        return self.html
+        return self._html
 
 
 def explain(summary: Summary) -> Explanation:
@@ -51,7 +51,7 @@ def explain(summary: Summary) -> Explanation:
         dearest = sorted(range(len(rows)), key=lambda n: -summary.steps[n].seconds)[:_MOST_HTML_ROWS]
         notes.append(f"These are the {_MOST_HTML_ROWS} dearest of {len(rows):,} steps; print() shows all.")
         rows = [rows[number] for number in sorted(dearest)]
-    text.html = _html(summary.headline, headings, rows, notes)
+    text._html = _html(summary.headline, headings, rows, notes)
     return text
 
 
