@@ -85,8 +85,8 @@ def _gpus() -> dict[str, str]:
     found = {}
     for number in range(runtime.getDeviceCount()):
         gpu = runtime.getDeviceProperties(number)
-        size = f"{gpu['multiProcessorCount']} SMs, {gpu['totalGlobalMem'] / 2**30:.1f} GiB"
-        found[f"GPU {number}"] = f"{gpu_name(number)}, sm_{gpu['major']}{gpu['minor']}, {size}"
+        units = f"{gpu['multiProcessorCount']} SMs, {gpu['totalGlobalMem'] / 2**30:.1f} GiB"
+        found[f"GPU {number}"] = f"{gpu_name(number)}, sm_{gpu['major']}{gpu['minor']}, {units}"
     driver, compiler = runtime.driverGetVersion(), ".".join(map(str, nvrtc.getVersion()))
     found["CUDA"] = (
         f"driver {driver // 1000}.{driver % 1000 // 10}, NVRTC {compiler}, CuPy {cupy.__version__}"

@@ -20,7 +20,7 @@ _EXAMPLES = """examples:
 Quote the spec: a shell reads > as a redirection."""
 
 _DEVICES = ("cpu", "cuda")
-_OPTION = re.compile(r"--$|--[A-Za-z]|-h$|-o(?!.*->)")
+_OPTION = re.compile(r"--[A-Za-z]|-h$|-o(?!.*->)")
 # Put before a word such as `->`, so that argparse does not take it for an option. No argument holds it.
 _SHIELD = "\0"
 
@@ -64,7 +64,9 @@ def _drop_output() -> None:
 
 def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = _parser()
-    words = [_SHIELD + w if w.startswith("-") and not _OPTION.match(w) else w for w in arguments]
+    end = arguments.index("--") if "--" in arguments else len(arguments)  # of the options
+    words = [word if _OPTION.match(word) else _shielded(word) for word in arguments[:end]]
+    words += map(_shielded, arguments[end + 1 :])
     options, rest = parser.parse_known_args(words)
     if rest and (not hasattr(options, "operands") or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognised arguments: {' '.join(rest)}")
@@ -74,6 +76,10 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
         parser.print_help(sys.stderr)
         parser.exit(2)
     return options
+
+
+def _shielded(word: str) -> str:
+    return _SHIELD + word if word.startswith("-") else word
 
 
 def _text(word: str) -> str:

@@ -110,10 +110,13 @@ def make(operand: Operand, position: int) -> Array:
     array = files.load(stored)
     if array.dtype in (dtype, _RAW_HALF):
         return array.view(dtype)
-    try:
-        with np.errstate(over="raise"):
-            if dtype in dtypes.INTEGERS and array.size:
-                np.array([int(array.min()), int(array.max())], dtype)  # raises if either is out of range
-            return array.astype(dtype)
-    except (OverflowError, FloatingPointError):
-        raise DTypeError(f"{brief(stored.name, 200)} has values that do not fit in {dtype}") from None
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+        if dtype in dtypes.INTEGERS:
+            limits = np.iinfo(dtype)
+            fits = limits.min <= int(array.min(initial=0)) and int(array.max(initial=0)) <= limits.max
+        else:  # rounding up to bfloat16's infinity raises no overflow
+            fits = np.count_nonzero(np.isinf(converted)) == np.count_nonzero(np.isinf(array))
+    if not fits:
+        raise DTypeError(f"{brief(stored.name, 200)} has values that do not fit in {dtype}")
+    return converted

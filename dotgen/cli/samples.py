@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dotgen.core.dtypes import COMPLEXES, FLOAT32, FLOAT64, INTEGERS, DType
+from dotgen.core.dtypes import FLOAT32, FLOAT64, INTEGERS, DType
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
@@ -18,7 +18,7 @@ def random_array(
     """Return floats uniform in [-1, 1), integers over their whole range, or bools."""
     array = np.empty(shape, dtype)
     flat = array.reshape(-1)
-    if dtype in COMPLEXES:
+    if dtype.kind == "c":
         flat = flat.view(flat.real.dtype)
     for start in range(0, flat.size, _CHUNK):
         chunk = flat[start : start + _CHUNK]
