@@ -27,6 +27,21 @@ class Probe(NamedTuple):
     shapes: tuple[tuple[int, ...], ...]
 
 
+class Arithmetic(NamedTuple):
+    dtype: DType
+    precision: str = "highest"
+
+    def __str__(self) -> str:
+        return str(self.dtype) if self.precision == "highest" else f"{self.dtype} {self.precision}"
+
+
+# Where a GPU has other kernels, which multiply in TF32.
+TF32 = (
+    Arithmetic(dtypes.FLOAT32, "high"),
+    Arithmetic(dtypes.FLOAT32, "fast"),
+    Arithmetic(dtypes.COMPLEX64, "fast"),
+)
+
 # No extent is a whole number of tiles. Only GEMM's are whole vectors, which the libraries want.
 GEMM = Probe("bik,bkj->bij", ((2, 80, 112), (2, 112, 48)))
 TENSOR = Probe("aecf,fbe->bca", ((15, 7, 9, 11), (11, 67, 7)))
@@ -62,8 +77,10 @@ SUITED = {
 }
 
 _UNWRITTEN = 0x55
-# Of the accumulator's epsilon times the sum of the terms' magnitudes. TF32 products exceed it.
+# Of the accumulator's epsilon times the sum of the terms' magnitudes. One TF32 product exceeds it.
 _ROUNDINGS = 32
+# What "fast" adds for each product, whose two factors are cut to 10 bits after the point.
+_TF32_ERROR = 2 * 2.0**-10
 
 
 class Sample(NamedTuple):
@@ -73,7 +90,8 @@ class Sample(NamedTuple):
 
 
 @lru_cache(maxsize=128)
-def sample(probe: Probe, dtype: DType) -> Sample:
+def sample(probe: Probe, arithmetic: Arithmetic) -> Sample:
+    dtype, precision = arithmetic
     inputs, output = probe.spec.split("->")
     extents = dict(zip(inputs.replace(",", ""), sum(probe.shapes, ()), strict=True))
     terms = prod(n for label, n in extents.items() if label not in output)
@@ -88,20 +106,23 @@ def sample(probe: Probe, dtype: DType) -> Sample:
 
     own, summing = map(ml_dtypes.finfo, (dtype, dtypes.accumulator_for(dtype)))
     rounding = float(own.eps) * np.abs(expected) + float(own.smallest_subnormal)
-    return Sample(operands, expected, rounding + _ROUNDINGS * float(summing.eps) * magnitude)
+    share = _ROUNDINGS * float(summing.eps) + (precision == "fast") * (len(operands) - 1) * _TF32_ERROR
+    return Sample(operands, expected, rounding + share * magnitude)
 
 
-def prepare(probe: Probe, dtype: DType, route: str, device: Device) -> Callable[[], Any] | None:
+def prepare(probe: Probe, arithmetic: Arithmetic, route: str, device: Device) -> Callable[[], Any] | None:
     """Return the call, or None if some other route would take it. `DOTGEN_ROUTE` must already be set."""
-    _, expected, _ = found = sample(probe, dtype)
+    dtype, precision = arithmetic
+    _, expected, _ = found = sample(probe, arithmetic)
     arrays = [device.put(x) for x in found.operands]
     if route == PUBLIC:
-        return lambda: einsum(probe.spec, *arrays)
+        return lambda: einsum(probe.spec, *arrays, precision=precision)
     parameters = [ops.parameter(shape, dtype) for shape in probe.shapes]
     if probe is ELEMENTWISE:
         node = elementwise("multiply", *parameters)
     else:
-        node = build_einsum(einsum_equation(probe.spec, probe.shapes), parameters, None, DEFAULTS)
+        options = DEFAULTS._replace(precision=precision)
+        node = build_einsum(einsum_equation(probe.spec, probe.shapes), parameters, None, options)
     space, _ = gather(arrays)
     strides = [c_strides(shape) for shape in probe.shapes]
     compiled = compile_graph(parameters, strides, [node], [c_strides(node.shape)], space.backend)
@@ -112,9 +133,10 @@ def prepare(probe: Probe, dtype: DType, route: str, device: Device) -> Callable[
     return lambda: Executable(compiled, space)(arrays, [device.put(out)])[0]
 
 
-def fault(probe: Probe, dtype: DType, result: Array) -> str | None:
+def fault(probe: Probe, arithmetic: Arithmetic, result: Array) -> str | None:
     """Return how a result differs from the reference, if it does."""
-    _, expected, allowed = sample(probe, dtype)
+    dtype = arithmetic.dtype
+    _, expected, allowed = sample(probe, arithmetic)
     if result.shape != expected.shape or result.dtype != dtype:
         return f"the result is {result.shape} {result.dtype}, not {expected.shape} {dtype}"
     if dtype.kind == "b":

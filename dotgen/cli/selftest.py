@@ -12,8 +12,9 @@ import numpy as np
 
 from dotgen.cli import machine, probes
 from dotgen.cli.devices import Device, open_device
+from dotgen.cli.probes import Arithmetic
 from dotgen.cli.progress import progress_bar
-from dotgen.core.dtypes import CODES, DType
+from dotgen.core.dtypes import CODES
 from dotgen.interop.arrays import gather
 
 OK, DECLINED, LATE, UNSURE, WRONG, ERROR, DROPPED = "ok", "-", "later", "ok?", "WRONG", "ERROR", "DROPPED"
@@ -45,7 +46,7 @@ def selftest(options: Namespace) -> int:
     _print_facts(options.device or "cuda")
     cells: list[Cell] = []
     for device in devices:
-        grid = examine(device, routes_of(device), tuple(CODES), start + options.seconds)
+        grid = examine(device, routes_of(device), rows_of(device), start + options.seconds)
         print(f"\n{table(device.name, grid)}", flush=True)
         cells += grid.values()
     verdicts = [cell.verdict for cell in cells]
@@ -70,39 +71,43 @@ def routes_of(device: Device) -> tuple[str, ...]:
     return (*space.backend.route_names, probes.PUBLIC)
 
 
+def rows_of(device: Device) -> tuple[Arithmetic, ...]:
+    return (*map(Arithmetic, CODES), *(probes.TF32 if device.name == "cuda" else ()))
+
+
 def examine(
-    device: Device, routes: Sequence[str], types: Sequence[DType], deadline: float
-) -> dict[tuple[DType, str], Cell]:
-    grid = {(dtype, route): Cell(LATE) for dtype in types for route in routes}
+    device: Device, routes: Sequence[str], rows: Sequence[Arithmetic], deadline: float
+) -> dict[tuple[Arithmetic, str], Cell]:
+    grid = {(row, route): Cell(LATE) for row in rows for route in routes}
     # By diagonals, so that a run that is cut short has still seen every route and every dtype.
-    turns = sorted(grid, key=lambda key: (types.index(key[0]) - routes.index(key[1])) % len(types))
+    turns = sorted(grid, key=lambda key: (rows.index(key[0]) - routes.index(key[1])) % len(rows))
     dropped = False
     with progress_bar() as bar:
-        for done, (dtype, route) in enumerate(turns):
+        for done, (row, route) in enumerate(turns):
             if monotonic() > deadline:
                 break
             bar.share = done / len(turns)
-            cell = _try_route(device, route, dtype)
+            cell = _try_route(device, route, row)
             # A dropped kernel warns only once, and other dtypes and routes may share it.
             dropped |= cell.verdict == DROPPED
-            grid[dtype, route] = Cell(UNSURE) if dropped and cell.verdict == OK else cell
+            grid[row, route] = Cell(UNSURE) if dropped and cell.verdict == OK else cell
     return grid
 
 
-def _try_route(device: Device, route: str, dtype: DType) -> Cell:
+def _try_route(device: Device, route: str, arithmetic: Arithmetic) -> Cell:
     verdict = DECLINED
     for probe in probes.SUITED[route]:
-        where = f"{device.name} {route} {dtype} {probe.spec}"
+        where = f"{device.name} {route} {arithmetic} {probe.spec}"
         try:
             with _forcing(route), warnings.catch_warnings(record=True) as heard:
                 warnings.simplefilter("always")
-                call = probes.prepare(probe, dtype, route, device)
+                call = probes.prepare(probe, arithmetic, route, device)
                 if call is None:
                     continue
                 result = device.get(call())
         except Exception as error:  # whatever a driver or a kernel raises belongs in the report
             return Cell(ERROR, f"{where}: {type(error).__name__}: {str(error)[:500]}")
-        if fault := probes.fault(probe, dtype, result):
+        if fault := probes.fault(probe, arithmetic, result):
             return Cell(WRONG, f"{where}: {fault}")
         for warning in heard:
             if "another route" in str(warning.message):
@@ -124,7 +129,7 @@ def _forcing(route: str) -> Iterator[None]:
             os.environ["DOTGEN_ROUTE"] = before
 
 
-def table(device: str, grid: Mapping[tuple[DType, str], Cell]) -> str:
+def table(device: str, grid: Mapping[tuple[Arithmetic, str], Cell]) -> str:
     """Return Markdown, padded so that it also reads well in a terminal."""
     types, routes = (list(dict.fromkeys(keys)) for keys in zip(*grid, strict=True))
     rows = [[device, *routes], *([str(t), *(grid[t, route].verdict for route in routes)] for t in types)]

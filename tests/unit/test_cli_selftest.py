@@ -10,20 +10,18 @@ from dotgen.backends.cpu import backend, fallback
 from dotgen.backends.cuda.backend import ROUTE_NAMES
 from dotgen.backends.cuda.device import H100, UnusableError
 from dotgen.cli import machine, probes, selftest
-from dotgen.cli.devices import Device, open_device
+from dotgen.cli.devices import open_device
 from dotgen.cli.main import main
+from dotgen.cli.probes import Arithmetic
 from dotgen.core.dtypes import BOOL, FLOAT16, FLOAT32
 from tests import emulator
 from tests.reference import DTYPES
+from tests.unit.commands import emulated_device
 
 
-def emulated_device(space=None):
-    space = space or emulator.space_for()
-    return Device("cuda", space.from_host, lambda array: array.host, lambda: None, space.backend.free_bytes)
-
-
-def verdicts(device, routes, types, deadline=math.inf):
-    return [cell.verdict for cell in selftest.examine(device, routes, types, deadline).values()]
+def verdicts(device, routes, dtype, precision="highest", deadline=math.inf):
+    grid = selftest.examine(device, routes, [Arithmetic(dtype, precision)], deadline)
+    return [cell.verdict for cell in grid.values()]
 
 
 def test_every_cpu_route_runs_in_the_dtypes_that_it_takes(capsys, monkeypatch):
@@ -52,28 +50,41 @@ def test_a_route_that_writes_nothing_fails_the_selftest(capsys, monkeypatch):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_one_wrong_element_is_found(dtype):
-    result = probes.sample(probes.TENSOR, dtype).expected.astype(dtype)
-    assert probes.fault(probes.TENSOR, dtype, result) is None
+    arithmetic = Arithmetic(dtype)
+    result = probes.sample(probes.TENSOR, arithmetic).expected.astype(dtype)
+    assert probes.fault(probes.TENSOR, arithmetic, result) is None
     result[5, 6, 7] = ~result[5, 6, 7] if dtype.kind in "biu" else result[5, 6, 7] + 0.25
-    assert "(5, 6, 7)" in probes.fault(probes.TENSOR, dtype, result)
+    assert "(5, 6, 7)" in probes.fault(probes.TENSOR, arithmetic, result)
 
 
-def test_tf32_products_do_not_pass_as_float32():
-    operands = probes.sample(probes.GEMM, FLOAT32).operands
+def test_tf32_products_pass_only_as_fast():
+    operands = probes.sample(probes.GEMM, Arithmetic(FLOAT32)).operands
     a, b = (((x.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32) for x in operands)
-    assert probes.fault(probes.GEMM, FLOAT32, a @ b)
+    assert probes.fault(probes.GEMM, Arithmetic(FLOAT32), a @ b)
+    assert probes.fault(probes.GEMM, Arithmetic(FLOAT32, "high"), a @ b)
+    assert probes.fault(probes.GEMM, Arithmetic(FLOAT32, "fast"), a @ b) is None
+    assert probes.fault(probes.GEMM, Arithmetic(FLOAT32, "fast"), a[..., 1:] @ b[:, 1:])
+
+
+@pytest.mark.parametrize("precision", ["high", "fast"])
+def test_a_gpu_is_also_checked_on_its_tf32_kernels(precision):
+    device, results = emulated_device(), []
+    assert Arithmetic(FLOAT32, precision) in selftest.rows_of(device)
+    keeping = device._replace(get=lambda array: results.append(array.host) or array.host)
+    assert verdicts(keeping, ["tiled"], FLOAT32, precision) == verdicts(keeping, ["tiled"], FLOAT32) == ["ok"]
+    assert not np.array_equal(*results)
 
 
 def test_what_time_leaves_out_is_not_called_right():
-    assert verdicts(open_device("cpu"), ["numpy"], [BOOL], deadline=0) == ["later"]
+    assert verdicts(open_device("cpu"), ["numpy"], BOOL, deadline=0) == ["later"]
 
 
 def test_every_cuda_route_runs_on_the_emulator():
     device = emulated_device()
     routes = selftest.routes_of(device)
     assert routes == (*ROUTE_NAMES, "einsum")
-    assert verdicts(device, routes, [FLOAT16]) == ["ok"] * len(routes)
-    assert verdicts(device, ["cublas"], [BOOL]) == ["-"]
+    assert verdicts(device, routes, FLOAT16) == ["ok"] * len(routes)
+    assert verdicts(device, ["cublas"], BOOL) == ["-"]
 
 
 def test_a_kernel_that_is_dropped_is_never_called_ok(monkeypatch):
@@ -84,7 +95,7 @@ def test_a_kernel_that_is_dropped_is_never_called_ok(monkeypatch):
 
     monkeypatch.setattr(gpu, "gemm", broken)
     device = emulated_device(emulator.EmulatedSpace(gpu))
-    assert verdicts(device, ["cublas", "permute-cublas"], [FLOAT16]) in (["DROPPED", "ok?"], ["DROPPED"] * 2)
+    assert verdicts(device, ["cublas", "permute-cublas"], FLOAT16) in (["DROPPED", "ok?"], ["DROPPED"] * 2)
 
 
 def test_info_names_the_cache_and_a_missing_extension(capsys, monkeypatch, tmp_path):
