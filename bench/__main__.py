@@ -17,8 +17,8 @@ from bench.selection import SUITES, select
 from dotgen import DotgenError
 from dotgen.cli import machine
 from dotgen.cli.devices import open_device
-from dotgen.cli.files import write_atomically
 from dotgen.core.dtypes import BY_NAME
+from dotgen.core.files import write_atomically
 
 # The races end by then, which leaves the other benchmarks their part of eight minutes.
 _RACE_SECONDS = 360
@@ -32,7 +32,8 @@ def main(arguments: Sequence[str]) -> int:
     if find_spec("pytest_benchmark") is None:
         parser.exit(1, "bench: pytest-benchmark is missing: pip install pytest-benchmark\n")
     modules = runner.other_modules()
-    suites = options.suites or [*SUITES, *modules]
+    # A pattern cannot choose among the other modules' tests, so with one they run only if they are named.
+    suites = options.suites or [*SUITES, *(() if options.only else modules)]
     try:
         device = options.device or ("cpu" if machine.missing_for_cuda() else "cuda")
         open_device(device)

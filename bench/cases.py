@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable
 from math import prod
+from operator import index
 from pathlib import Path
 from typing import NamedTuple
 
@@ -78,7 +79,7 @@ def read_jsonl(path: Path) -> list[Case]:
         try:
             if line.strip():
                 row = json.loads(line)
-                shapes = tuple(tuple(map(int, shape)) for shape in row["shapes"])
+                shapes = tuple(tuple(map(index, shape)) for shape in row["shapes"])
                 spec = row["spec"].replace(" ", "")
                 cases.append(
                     _checked(Case(row.get("suite", path.stem), row["name"], spec, shapes, row["dtype"]))
@@ -89,8 +90,14 @@ def read_jsonl(path: Path) -> list[Case]:
 
 
 def _checked(case: Case) -> Case:
-    if "->" not in case.spec or case.dtype not in BY_NAME:
-        raise ValueError("the spec needs a '->', and the dtype must be one of dotgen's")
+    if not isinstance(case.suite, str) or not isinstance(case.name, str):
+        raise ValueError("the name and the suite must be strings")
+    if case.spec.count("->") != 1 or "." in case.spec:
+        raise ValueError("the spec needs a '->', and may have no ellipsis")
+    if len(set(case.output) & set("".join(case.terms))) < len(case.output):
+        raise ValueError("a label of the output repeats, or no operand has it")
+    if case.dtype not in BY_NAME:
+        raise ValueError("the dtype must be one of dotgen's")
     if case != from_extents(case.suite, case.name, case.spec, case.extents, case.dtype):
         raise ValueError("a label has two extents")
     if min((*case.extents.values(), *case.result_shape), default=1) < 1:

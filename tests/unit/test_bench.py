@@ -125,8 +125,24 @@ def test_every_case_survives_a_jsonl_file(tmp_path, device):
     assert read_jsonl(tmp_path / "all.jsonl") == cases
 
 
-def test_a_bad_case_is_named_by_its_line(tmp_path):
-    case = {"name": "x", "spec": "ij,jk->ik", "shapes": [[2, 3], [4, 5]], "dtype": "float32"}
-    (tmp_path / "bad.jsonl").write_text("\n" + json.dumps(case))
-    with pytest.raises(ValueError, match=r"line 2.*two extents"):
+@pytest.mark.parametrize(
+    ("change", "says"),
+    [
+        ({"shapes": [[2, 3], [4, 5]]}, "two extents"),
+        ({"shapes": [[2, 3], [3, 5.5]]}, "integer"),
+        ({"spec": "ij,jk->ii"}, "repeats"),
+        ({"spec": "ij,jk->z"}, "no operand"),
+        ({"spec": "...,jk->k", "shapes": [[2, 2, 2], [3, 5]]}, "ellipsis"),
+        ({"name": 7}, "strings"),
+    ],
+)
+def test_a_bad_case_is_named_by_its_line(tmp_path, change, says):
+    case = {"name": "x", "spec": "ij,jk->ik", "shapes": [[2, 3], [3, 5]], "dtype": "float32"}
+    (tmp_path / "bad.jsonl").write_text("\n" + json.dumps(case | change))
+    with pytest.raises(ValueError, match=rf"line 2.*{says}"):
         read_jsonl(tmp_path / "bad.jsonl")
+
+
+def test_a_pattern_that_matches_nothing_runs_nothing(tmp_path):
+    done = bench(tmp_path, "--only=no-such-case")
+    assert (done.returncode, done.stderr) == (1, "bench: no case is selected\n")
