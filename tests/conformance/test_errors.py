@@ -144,7 +144,7 @@ def test_bad_options(builtin, complaint, options):
 
 
 def test_a_view_refuses_a_bad_optimize_too():
-    einsum_refused(ValueError, "quickest", "mk->km", A, optimize="quickest")
+    einsum_refused(ValueError, "quickest", "mk->km", A, out=None, optimize="quickest")
 
 
 @pytest.mark.parametrize("shape", [(3, 5), (15,), (1, 3), (1, 5, 3), ()], ids=str)
