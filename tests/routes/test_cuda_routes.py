@@ -1,5 +1,7 @@
 """Every CUDA route against the reference. tests/gpu runs `RouteTests` on real hardware too."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 
@@ -8,9 +10,11 @@ from dotgen.backends.cuda.routes.tile_math import math_for, tiles_for
 from dotgen.core.activations import DEFINITIONS, EXACT, Activation, activate
 from dotgen.core.epilogue import Epilogue
 from dotgen.core.strides import c_strides
+from dotgen.ir.elementwise import ARITY, loop_of
 from dotgen.lowering.contraction import Map
 from tests import emulator, reference
 from tests.arrays import values
+from tests.conformance import test_graph_elementwise as ufuncs
 from tests.gpu.steps import (
     LAYOUTS,
     check,
@@ -53,7 +57,27 @@ def first_kernel(test):
     return lambda recipe: test(kernels_of(recipe)[0])
 
 
+def ufuncs_of(dtype):
+    """Return the ops that compute in this dtype."""
+    ops = []
+    for op in ufuncs.UFUNCS:
+        with suppress(TypeError):
+            if loop_of(op, [dtype] * ARITY[op])[0] == dtype:
+                ops.append(op)
+    return ops
+
+
+def mapped(backend, op, operands, like, parameters=()):
+    """Return a map's result, with the length and dtype of `like`. An operand of no axes is broadcast."""
+    arrays = [*operands, np.zeros_like(like)]
+    strides, dtypes = tuple((x.ndim,) for x in arrays), tuple(x.dtype for x in arrays)
+    route = backend.select(Map(op, like.shape, strides, dtypes, parameters))
+    return launch(backend, route, *map(placed, arrays))
+
+
 class RouteTests:
+    one_ufunc_in = 1
+
     @pytest.mark.parametrize(
         ("step", "dtype"),
         [(step, dtype) for step in ("general", "tiled", "tiny", "row sums", "outer") for dtype in DTYPES]
@@ -275,6 +299,29 @@ class RouteTests:
         )
         reference.assert_same(got, x.T.astype(target))
 
+    @pytest.mark.parametrize("dtype", DTYPES, ids=str)
+    def test_ufuncs_give_numpys_values(self, backend, dtype):
+        """Every other op gets enough elements to take them in vectors."""
+        ops = ufuncs_of(dtype)[DTYPES.index(dtype) % self.one_ufunc_in :: self.one_ufunc_in]
+        assert ops
+        for number, op in enumerate(ops):
+            operands = [np.resize(x, 2**15 if number % 2 else len(x)) for x in ufuncs.operands_of(op, dtype)]
+            wanted = ufuncs.numpys(op, operands)
+            ufuncs.assert_close(mapped(backend, op, operands, wanted), wanted, op)
+
+    @pytest.mark.parametrize(("dtype", "length"), [("float16", 2**15), ("complex128", 99)])
+    def test_where(self, backend, dtype, length):
+        mask = np.resize(np.array([0, 1, 2], "uint8"), length).view(bool)
+        operands = [mask, values(0, (length,), dtype), np.array(np.nan, dtype)]
+        wanted = np.where(*operands)
+        reference.assert_same(mapped(backend, "where", operands, wanted), wanted)
+
+    def test_a_slice_whose_start_is_on_the_device(self, backend):
+        starts, offsets = np.array([-4, 0, 3, 9], "int32"), np.array([1, 1, 7, 11])
+        reference.assert_same(mapped(backend, "advance", [np.array(1), starts], offsets, (5, 2)), offsets)
+        x = values(0, (300,), "complex64")
+        reference.assert_same(mapped(backend, "shifted", [x, np.array(7)], x[7:]), x[7:])
+
     def test_complex_arrays_aligned_only_to_their_parts(self, backend):
         sizes = {"i": 40, "j": 36, "k": 50}
         operands = operands_of("ik,kj->ij", sizes, "complex64")
@@ -284,6 +331,9 @@ class RouteTests:
 
 
 class TestOnAnEmulatedH100(RouteTests):
+    # Each is a kernel to build, and tests/conformance runs all of their arithmetic from one build.
+    one_ufunc_in = len(DTYPES)
+
     @pytest.fixture
     def backend(self):
         return emulator.space_for(SMALL_H100).backend
