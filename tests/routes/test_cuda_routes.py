@@ -5,6 +5,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
+from dotgen.backends.cuda.backend import PlanningBackend
 from dotgen.backends.cuda.device import H100
 from dotgen.backends.cuda.routes.tile_math import math_for, tiles_for
 from dotgen.core.activations import DEFINITIONS, EXACT, Activation, activate
@@ -342,6 +343,14 @@ class TestOnAnEmulatedH100(RouteTests):
 @pytest.mark.parametrize("dtype", ["bool", "int8", BFLOAT16, "float32", "float64", "complex128"], ids=str)
 def test_tiled_without_tensor_cores_or_asynchronous_copies(dtype):
     check(emulator.space_for(TURING).backend, *STEPS["tiled"], dtype)
+
+
+@pytest.mark.parametrize(("alpha", "taken"), [(1e-30, True), (1e-50, False), (0, False)])
+def test_cublas_gets_no_alpha_that_rounds_to_zero(alpha, taken):
+    """It would not read the operands, so their nans would be lost."""
+    _, spec, sizes = STEPS["cublas"]
+    work = contraction(spec, sizes, ["float32"] * 3, epilogue=Epilogue(alpha))
+    assert (PlanningBackend(H100).select(work, "cublas").name == "cublas") == taken
 
 
 @pytest.mark.parametrize("step", OWN[:-1])

@@ -17,6 +17,8 @@ _AS_IT_LIES, _TRANSPOSED, _CONJUGATED = range(3)
 _LONGEST_FLOAT32_SUM = 2**18
 # Tensor cores truncate their sums, and past this length the bias could outgrow a float16 rounding.
 _LONGEST_HALF_SUM = 2**15
+# With an alpha that rounds to 0 in float32, cuBLAS would skip the product and lose its nans.
+_LEAST_ALPHA = 2.0**-126
 # Its heuristics and CuPy's wrapper take longer than a launch of ours.
 _CALL_SECONDS = 5e-6
 # Tiles like its own, with the share of the peak that they reach. The first is from published H100
@@ -53,8 +55,7 @@ def as_gemm(work: Contraction) -> Gemm | None:
     """Return the work as one call, if it is one with the result's columns along m."""
     dtype, (alpha, _, activation) = work.lhs_dtype, work.epilogue
     typed = dtype == work.rhs_dtype and dtypes.accumulator_for(dtype) == work.accumulator
-    # With an alpha of 0 cuBLAS would skip the product, and lose its nans.
-    plain = work.addend_dtype is None and activation is None and alpha != 0
+    plain = work.addend_dtype is None and activation is None and abs(alpha) >= _LEAST_ALPHA
     if not (typed and plain and takes_sum(work) and work.out_dtype in (dtype, work.accumulator)):
         return None
     # A second mode of m or n is a batch in which the other operand stays put.
