@@ -10,6 +10,12 @@ _BANKS, _BANK_BYTES = 32, 4
 _MOST_PADDING = 1.5
 
 
+def _order(loops: Loops, array: int) -> list[int]:
+    """Return the positions of the loops that the array has, fastest first."""
+    own = [n for n, loop in enumerate(loops) if loop.strides[array]]
+    return sorted(own, key=lambda n: abs(loops[n].strides[array]))
+
+
 def box_of(
     kept: Loops, summed: Loops, sizes: Sequence[int], results: int, nbytes: int
 ) -> tuple[Loops, Loops]:
@@ -19,13 +25,7 @@ def box_of(
     """
     loops = kept + summed
     lengths = [1] * len(kept) + [loop.extent for loop in summed]
-    orders = {
-        array: sorted(
-            (n for n, x in enumerate(loops) if x.strides[array]), key=lambda n: abs(loops[n].strides[array])
-        )
-        for array in (OUT, LHS, RHS)
-        if sizes[array]
-    }
+    orders = {array: _order(loops, array) for array in (OUT, LHS, RHS) if sizes[array]}
 
     def elements(array: int) -> int:
         total = 1
@@ -78,9 +78,7 @@ def shared_strides(box: Loops, kept: int, array: int, itemsize: int, width: int)
     The copy is in the array's order. It is padded between modes where that spreads a warp's reads,
     which follow the first `kept` loops, over more banks.
     """
-    order = sorted(
-        (n for n, x in enumerate(box) if x.strides[array]), key=lambda n: abs(box[n].strides[array])
-    )
+    order = _order(box, array)
     padding = max(width * itemsize, _BANK_BYTES)
     lanes = [steps[::-1] for steps in islice(product(*[range(x.extent) for x in box[:kept][::-1]]), 32)]
 

@@ -41,15 +41,12 @@ def swapped(work: Contraction, setting: Setting) -> tuple[Contraction, Setting]:
 
 def as_raw_copy(work: Contraction) -> Contraction:
     """Return a plain permutation as one of unsigned integers, so that dtypes of one size share a kernel."""
-    raw = _RAW.get(work.out_dtype.itemsize)
+    # A bool is not copied as it is: any byte but 0 becomes 1.
+    raw = None if work.out_dtype == dtypes.BOOL else _RAW.get(work.out_dtype.itemsize)
     moves_only = not (work.k or work.rhs_dtype or work.addend_dtype or work.conjugate_lhs)
     if raw is None or not moves_only or work.epilogue != PLAIN or work.lhs_dtype != work.out_dtype:
         return work
-    return (
-        work
-        if work.out_dtype == dtypes.BOOL
-        else work._replace(lhs_dtype=raw, accumulator=raw, out_dtype=raw)
-    )
+    return work._replace(lhs_dtype=raw, accumulator=raw, out_dtype=raw)
 
 
 def finishing(work: Contraction, modes: Iterable[Mode], k: tuple[Mode, ...] = ()) -> Contraction:
