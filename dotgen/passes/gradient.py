@@ -81,7 +81,14 @@ def _before_activation(node: Node, g: Node) -> Node:
 
 
 def _scaled(g: Node, factor: complex) -> Node:
-    return g if factor == 1 else multiply(g, factor)
+    """Factors apply in the type of the sums, since a half type may not hold them."""
+    return g if factor == 1 else multiply(ops.astype(g, dtypes.accumulator_for(g.dtype)), factor)
+
+
+def _product_dtype(node: Node, position: int) -> dtypes.DType:
+    """The product that gives an operand's cotangent rounds to a half type only if it is the last step."""
+    is_last = node.inputs[position].dtype == node.dtype and node.attributes.epilogue.alpha == 1
+    return node.dtype if is_last else dtypes.accumulator_for(node.dtype)
 
 
 def _elementwise(node: Node, g: Node, position: int) -> Node | None:
@@ -94,7 +101,7 @@ def _dot(node: Node, g: Node, position: int) -> Node:
     if position == 2:
         return _scaled(g, beta)
     dot = labelled(node)
-    model = Node(node.op, (), (), node.dtype, node.attributes._replace(epilogue=PLAIN))
+    model = Node(node.op, (), (), _product_dtype(node, position), node.attributes._replace(epilogue=PLAIN))
     other, term = dot.operands[1 - position], dot.terms[1 - position]
     return _scaled(LabelledDot((g, other), (dot.output, term), dot.terms[position], model).node(), alpha)
 
@@ -124,7 +131,7 @@ def _conv(node: Node, g: Node, position: int) -> Node:
     values = [*node.inputs[:own], g, *node.inputs[own:2]]
     wanted = position + (position >= own)
     del values[wanted]
-    return _scaled(conv(roles[wanted], tuple(values[:2]), attributes, node.dtype), alpha)
+    return _scaled(conv(roles[wanted], tuple(values[:2]), attributes, _product_dtype(node, position)), alpha)
 
 
 def _filter_and_bias(node: Node, g: Node, position: int) -> Node:

@@ -150,6 +150,30 @@ def test_gradients_keep_their_inputs_dtypes_and_may_be_zero_or_of_an_inner_node(
     np.testing.assert_array_equal(inner, np.full(3, 8, "float32"), strict=True)
 
 
+@pytest.mark.parametrize(
+    ("function", "want"),
+    [
+        pytest.param(lambda x, w: dotgen.einsum("bij,bjk", x, w, alpha=2**-30), 2**-10, id="a tiny alpha"),
+        pytest.param(lambda x, w: dotgen.einsum("bij->", x, alpha=2**-30), 2**-20, id="a scaled sum"),
+        pytest.param(
+            lambda x, w: dotgen.einsum("bij,bjk,bkl", x, 2**-20 * w, w, optimize=[(0, 1), (0, 1)]),
+            2**10,
+            id="a large intermediate",
+        ),
+        pytest.param(
+            lambda x, w: dotgen.conv(x.astype("float32") / 2**10, w, preferred_element_type="float16"),
+            2**10,
+            id="a wider operand",
+        ),
+    ],
+)
+def test_half_gradients_are_rounded_once(function, want):
+    """Each is a product of powers of two that float16 holds, though it does not hold every factor."""
+    slope = graph.jit(lambda x, w: graph.grad(function(x, w).sum() * 2**10, x))
+    got = slope(np.ones((1, 1, 1), "float16"), np.full((1, 1, 1), 2**10, "float16"))
+    np.testing.assert_array_equal(got, np.full((1, 1, 1), want, "float16"), strict=True)
+
+
 def test_a_graph_of_gradients_takes_the_inputs_of_the_loss_that_it_does_not_read():
     x, w = graph.parameter("x", (2,)), graph.parameter("w", (2,))
     compiled = pickle.loads(pickle.dumps(graph.Graph([2 * graph.grad(x @ w, x)]).compile()))
