@@ -76,6 +76,13 @@ def read_activation(value: Any) -> Activation:
             raise ArgumentError(f"the parameters of {name} must be real numbers, not {brief(number)}")
         if not abs(number) < 2**1023:  # type: ignore[operator]
             raise OptionError(f"the parameters of {name} must be finite")
+        # Rounding one that an integer dtype holds would make an exact result wrong.
+        if (
+            isinstance(number, numbers.Integral)
+            and abs(whole := int(number)) < 2**64
+            and float(whole) != whole
+        ):
+            raise OptionError(f"the parameters of {name} are kept as float64, which cannot hold {whole}")
     return Activation(name, *map(float, given or [name != "relu"]))
 
 
@@ -95,7 +102,7 @@ def _read_numbers(what: str, value: Any, least: int, depth: int) -> Numbers:
     return number
 
 
-def geometry_of(x: Shape, w: Shape, options: ConvOptions) -> Geometry:
+def _geometry(x: Shape, w: Shape, options: ConvOptions) -> Geometry:
     if len(x) not in _LAYOUTS:
         raise ShapeError(
             f"x has shape {brief(x)}, but conv needs a batch axis, a channel axis and 1 to 3 more"
@@ -157,7 +164,7 @@ def _padding(value: Numbers | str, geometry: Geometry) -> tuple[tuple[int, int],
 
 def _build(options: ConvOptions, operands: Sequence[Node]) -> Node:
     x, w, *bias = operands
-    geometry = geometry_of(x.shape, w.shape, options)
+    geometry = _geometry(x.shape, w.shape, options)
     if bias and bias[0].shape != w.shape[:1]:
         raise ShapeError(
             f"bias has shape {brief(bias[0].shape)}, but w, shape {w.shape}, needs {w.shape[:1]}"

@@ -15,7 +15,7 @@ from dotgen.frontend.products import read_axes
 from dotgen.interop.arrays import gather
 from dotgen.interop.host import HOST
 from dotgen.ir import movement, ops
-from dotgen.ir.elementwise import common_shape, elementwise
+from dotgen.ir.elementwise import common_shape, elementwise, scalar
 from dotgen.ir.node import Node
 from dotgen.ir.ops import Axes, Sum
 
@@ -47,6 +47,10 @@ def apply(op: str, *given: Any) -> Node:
     shapes = [getattr(x, "shape", ()) for x in operands]
     if common_shape(shapes) is None:
         raise ShapeError(f"shapes {' and '.join(map(brief, shapes))} do not broadcast")
+    if op in _COMPARISONS and all(isinstance(x, Node) for x in operands):
+        for position, (x, other) in enumerate([operands, operands[::-1]]):
+            if x.dtype.kind == "i" and other.dtype == dtypes.UINT64:
+                return _across_signs(op, operands, position)
     try:
         return elementwise(op, *operands)
     except (TypeError, OverflowError) as error:
@@ -61,6 +65,14 @@ def _comparable(x: Any, other: Any) -> Any:
         limits = np.iinfo(other.dtype)
         return inf if x > limits.max else -inf if x < limits.min else x
     return x
+
+
+def _across_signs(op: str, operands: Sequence[Node], signed: int) -> Node:
+    """No dtype holds both a signed integer and a uint64. A negative one is the lesser; others convert."""
+    if_negative = getattr(np, op)(*((0, -1) if signed else (-1, 0)))
+    otherwise = elementwise(op, *[ops.astype(x, dtypes.UINT64) for x in operands])
+    is_negative = elementwise("less", operands[signed], 0)
+    return elementwise("where", is_negative, scalar(if_negative, dtypes.BOOL), otherwise)
 
 
 def axes_of(x: Node, given: Any) -> Axes:

@@ -124,7 +124,7 @@ def grad(loss: Value, wrt: Value | Sequence[Value]) -> Any:
     before = execution_order([loss, *nodes])
     names = inputs_of_losses(before) | {node.name for node in before if node.op == "parameter"}
     for gradient in gradients:
-        gradient.loss_inputs = names
+        gradient._loss_inputs = names
     return gradients if isinstance(wrt, list | tuple) else gradients[0]
 
 

@@ -75,10 +75,11 @@ class CompiledGraph:
 def _converted(value: Any, parameter: Node) -> Any:
     """Return Python numbers in the dtype of a parameter."""
     try:
-        kind = np.asarray(value).dtype
+        given = np.asarray(value)
+        kind = given.dtype if given.size else parameter.dtype  # NumPy calls an empty list float64
         if kind in dtypes.CODES and dtypes.converts_on_load(kind, parameter.dtype):
             with np.errstate(all="ignore"):
-                return Unplaced(np.array(value, parameter.dtype))
+                return _Unplaced(np.array(value, parameter.dtype))
     except (ValueError, OverflowError):
         pass
     raise DTypeError(
@@ -86,7 +87,7 @@ def _converted(value: Any, parameter: Node) -> Any:
     )
 
 
-class Unplaced:
+class _Unplaced:
     """Typed data that lives nowhere yet: like a list, it goes to the device of the other inputs."""
 
     def __init__(self, array: Any) -> None:

@@ -13,7 +13,7 @@ from dotgen.core.errors import ArgumentError, DotgenError, OptionError, brief
 from dotgen.frontend.options import read_dtype
 from dotgen.graph import arrays
 from dotgen.ir import ops
-from dotgen.ir.elementwise import ARITY, common_shape
+from dotgen.ir.elementwise import ARITY
 from dotgen.ir.names import PATTERN, automatic_name, is_automatic, renamed
 from dotgen.ir.node import Node
 from dotgen.ir.verify import verify
@@ -76,20 +76,32 @@ def _operators(op: str) -> tuple[Callable[..., "Value"], Callable[..., "Value"]]
     return _operator(op), lambda self, other: applied(op, other, self)
 
 
+class _Incomparable:
+    """What `==` gives for nodes that have no elementwise comparison. A plain bool would pass for a mask."""
+
+    def __init__(self, truth: bool, error: DotgenError) -> None:
+        self._truth, self._error = truth, error
+
+    def __bool__(self) -> bool:
+        return self._truth
+
+    def __array__(self, *_: Any, **__: Any) -> Any:
+        raise self._error
+
+
 def _comparison(op: str) -> Callable[["Value", Any], Any]:
     """`==` is elementwise. Between nodes its truth is identity, so that lists of them can be searched."""
 
     def compare(self: "Value", other: Any) -> Any:
         if isinstance(other, Value):
-            if common_shape([self.shape, other.shape]) is None:
-                return NotImplemented
+            truth = (self is other) == (op == "equal")
             try:
                 result = applied(op, self, other)
-            except DotgenError:
-                return NotImplemented
-            result._truth = (self is other) == (op == "equal")
+            except DotgenError as error:
+                return _Incomparable(truth, error)
+            result._truth = truth
             return result
-        is_data = isinstance(other, (*arrays.SCALARS, np.ndarray, np.generic, list))
+        is_data = isinstance(other, (*arrays.SCALARS, list, tuple, range)) or hasattr(other, "__array__")
         return applied(op, self, other) if is_data else NotImplemented
 
     return compare
@@ -98,8 +110,8 @@ def _comparison(op: str) -> Callable[["Value", Any], Any]:
 class Value(Node):
     """A node of a graph. It has an `op`, a `name`, `inputs`, a `shape` and a `dtype`, but no data."""
 
-    __slots__ = ("_truth", "loss_inputs")
-    loss_inputs: frozenset[str | None]  # of a gradient: the parameters of its loss, which it may not read
+    __slots__ = ("_loss_inputs", "_truth")
+    _loss_inputs: frozenset[str | None]  # of a gradient: the parameters of its loss, which it may not read
     _truth: bool
 
     __add__, __radd__ = _operators("add")
@@ -224,4 +236,4 @@ class Value(Node):
 
 
 def inputs_of_losses(nodes: Iterable[Node]) -> frozenset[str | None]:
-    return frozenset().union(*{getattr(node, "loss_inputs", frozenset()) for node in nodes})
+    return frozenset().union(*{getattr(node, "_loss_inputs", frozenset()) for node in nodes})

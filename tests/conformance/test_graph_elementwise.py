@@ -144,3 +144,13 @@ def test_integers_compare_with_numbers_past_their_range(dtype):
 
     x = np.array([np.iinfo(dtype).min, 1, np.iinfo(dtype).max], dtype)
     np.testing.assert_array_equal(graph.jit(all_of)(x), all_of(x))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int64"])
+def test_signed_integers_compare_exactly_with_uint64(dtype):
+    def all_of(i, u):
+        return [y for a, b in ((i, u), (u, i)) for y in (a == b, a != b, a < b, a <= b, a > b, a >= b)]
+
+    i = np.array([np.iinfo(dtype).min, -1, 0, 1, np.iinfo(dtype).max], dtype)[:, None]
+    u = np.array([0, 1, 127, 2**63 - 2, 2**63 - 1, 2**63, 2**64 - 1], "uint64")
+    np.testing.assert_array_equal(graph.jit(all_of)(i, u), all_of(i.astype(object), u.astype(object)))

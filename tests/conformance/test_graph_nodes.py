@@ -27,6 +27,7 @@ from tests.graphs import assert_agree
         lambda x, n: np.arange(4) * x - np.float64(2) * n,
         lambda x, n: np.where((x > 0) & ~(n == 1) | (x != x), x, -1),
         lambda x, n: np.where(x == n, n, 7),
+        lambda x, n: np.where(n == (0, 1, 2, 3), n + 1, 7) + np.where(n != range(4), n, 9),
         lambda x, n: x[1, ::-2, None] + x[..., 3::-1][-1] + x[:, 9:].sum(),
         lambda x, n: n.sum(1, keepdims=True) + (n > 0).sum() + np.sum(n, dtype="int8"),
         lambda x, n: np.mean(x, (0, -1)) + n.mean(),
@@ -79,6 +80,8 @@ X, W = graph.parameter("pixels", (2, 3, 4)), graph.parameter("weights", (5, 6, 1
     [
         (lambda: X + W, ValueError),
         (lambda: X @ W, ValueError),
+        (lambda: np.where(X == W, X, 0), ValueError),
+        (lambda: X * (X != W), ValueError),
         (lambda: dotgen.einsum("ij->i", X), ValueError),
         (lambda: dotgen.einsum("ijk", X, out=np.zeros((2, 3, 4))), ValueError),
         (lambda: dotgen.conv(X, W), ValueError),
@@ -99,6 +102,7 @@ X, W = graph.parameter("pixels", (2, 3, 4)), graph.parameter("weights", (5, 6, 1
         (lambda: graph.dynamic_slice(X, [0, 0, 0], (1, 1, 5)), ValueError),
         (lambda: graph.dynamic_slice(X, [0, 0, 0.5], (1, 1, 1)), TypeError),
         (lambda: graph.activation("gelu", X), ValueError),
+        (lambda: graph.activation("linear", X, 1, 2**53 + 1), ValueError),
         (lambda: 1 if X else 0, TypeError),
         (lambda: np.asarray(X), TypeError),
     ],
@@ -124,6 +128,15 @@ def test_a_mistake_fails_as_the_node_is_built_and_names_it(build, error):
 def test_a_compiled_graph_checks_its_inputs(arrays, named, words):
     with pytest.raises(dotgen.DotgenError, match=words):
         graph.Graph([-graph.parameter("x", (2,), "int8")]).compile()(*arrays, **named)
+
+
+def test_an_empty_list_suits_any_dtype():
+    (result,) = graph.Graph([-graph.parameter("x", (0,), "int8")]).compile()([])
+    assert (result.shape, result.dtype) == ((0,), "int8")
+
+
+def test_a_list_of_nodes_of_any_shapes_can_be_searched():
+    assert ([W, -X, X].index(X), X in [W, None], bool(X != W)) == (2, False, True)
 
 
 def test_neither_the_source_of_a_constant_nor_a_result_can_change_it():
