@@ -21,7 +21,9 @@ def expand_conv(node: Node) -> Node:
     x, w, *addends = node.inputs
     geometry: Geometry = node.attributes.geometry
     if addends and len(addends[0].shape) == 1:
-        addends[0] = reshape(addends[0], geometry.arranged(1, w.shape[0], (1,) * len(geometry.stride)))
+        addends[0] = reshape(
+            addends[0], geometry.arranged(1, addends[0].shape[0], (1,) * len(geometry.stride))
+        )
     addends = [ops.broadcast(addend, node.shape) for addend in addends]
     windows = _input_windows(_padded(x, geometry), geometry)
     return _correlate(windows, _grouped(w, 0, geometry.groups), 2, addends, node)

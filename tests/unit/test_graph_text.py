@@ -83,6 +83,16 @@ def test_constants_keep_their_bits(dtype, size, tmp_path):
         assert other.outputs[0].attributes.tobytes() == bits.tobytes()
 
 
+def test_a_convolution_broadcasts_an_addend_of_one_element():
+    text = """x: float64[1,1,2] = parameter()
+    w: float64[3,1,1] = parameter()
+    b: float64[1] = parameter()
+    y: float64[1,3,2] = conv(x, w, b) input=[1,1,2] filter=[3,1,1] stride=[1] padding=[[0,0]] {}
+    output y""".format("dilation=[1] groups=1")
+    (y,) = Graph.parse(text).compile()(x=[[[1, 2]]], w=[[[1]], [[2]], [[3]]], b=[10])
+    assert y.tolist() == [[[11, 12], [12, 14], [13, 16]]]
+
+
 def mutated(rng, text):
     tokens = re.findall(r"\w+|\W", text)
     numbers = [at for at, token in enumerate(tokens) if token.isdigit()]
