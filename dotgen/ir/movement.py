@@ -64,6 +64,11 @@ def iota(shape: Shape, dtype: DType, axis: int) -> Node:
     return Node("iota", (), shape, dtype, axis)
 
 
+def known_shape(shape_of: Node) -> Node:
+    """Return the constant that a `shape_of` node stands for."""
+    return ops.constant(np.array(shape_of.inputs[0].shape, shape_of.dtype))
+
+
 def replaced(numbers: tuple[int, ...], axis: int, number: int) -> tuple[int, ...]:
     return (*numbers[:axis], number, *numbers[axis + 1 :])
 

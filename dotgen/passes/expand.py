@@ -59,10 +59,6 @@ def _iota(node: Node) -> Node:
     return ops.broadcast(ops.constant(line), node.shape)
 
 
-def _shape_of(node: Node) -> Node:
-    return ops.constant(np.array(node.inputs[0].shape, node.dtype))
-
-
 def _pad(node: Node) -> Node:
     (x,), ones = node.inputs, (1,) * len(node.shape)
     pieces, starts, shape = [], (0,) * len(ones), node.shape
@@ -90,7 +86,7 @@ _FIRST: dict[str, Callable[[Node], Node]] = {
     "conv_filter_bias_grad": expand_filter_grad,
     "activation": _activation,
     "iota": _iota,
-    "shape_of": _shape_of,
+    "shape_of": movement.known_shape,
 }
 # The rules above make these ops too.
 _SECOND: dict[str, Callable[[Node], Node]] = {"pad": _pad, "concat": _concat}

@@ -4,9 +4,7 @@ from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from dotgen.ir import ops
+from dotgen.ir import movement, ops
 from dotgen.ir.node import Node, execution_order, substitute
 
 DEFAULT_MAX_BYTES = 10 * 2**20
@@ -21,12 +19,12 @@ class Folding(NamedTuple):
     max_bytes: int = DEFAULT_MAX_BYTES
 
     def allows(self, node: Node) -> bool:
-        if node.op in self.exclude or node.name in self.exclude or nbytes(node) > self.max_bytes:
+        if node.op in self.exclude or node.name in self.exclude or _nbytes(node) > self.max_bytes:
             return False
         return node.op != "activation" or node.attributes.name not in self.exclude
 
 
-def nbytes(node: Node) -> int:
+def _nbytes(node: Node) -> int:
     return prod(node.shape) * node.dtype.itemsize
 
 
@@ -41,14 +39,14 @@ def fold(
         if node.op == "constant":
             known.add(node)
         elif node.op == "shape_of" and folding.allows(node):
-            shapes[node] = ops.constant(np.array(node.inputs[0].shape, node.dtype))
+            shapes[node] = movement.known_shape(node)
             known.add(node)
         elif node.op != "parameter" and known.issuperset(node.inputs) and folding.allows(node):
             known.add(node)
     needed, frontier = set(outputs), []
     for node in reversed(nodes):
         if node in needed and node.op != "constant":
-            if node in known and (node.op != "broadcast" or nbytes(node) <= _LARGEST_BROADCAST):
+            if node in known and (node.op != "broadcast" or _nbytes(node) <= _LARGEST_BROADCAST):
                 frontier.append(node)
             else:
                 needed.update(node.inputs)

@@ -6,10 +6,8 @@ from itertools import chain
 from math import prod
 from typing import NamedTuple
 
-import numpy as np
-
 from dotgen.backends.interface import Backend
-from dotgen.ir import ops
+from dotgen.ir import movement, ops
 from dotgen.ir.node import Node, rewrite
 from dotgen.ir.ops import DROPPED, Axes, Dot, DotDimensionNumbers, Equation, Shape, Sum
 from dotgen.planner.network import Network
@@ -66,7 +64,7 @@ def expand(einsum: Node, pairs: Sequence[tuple[int, int]], origins: dict[Node, O
     origins = {} if origins is None else origins
     if 0 in sizes:
         # Not a product with an empty sum, where an infinity in another operand would make a nan.
-        zeros = ops.broadcast(ops.constant(np.zeros((), accumulator)), einsum.shape)
+        zeros = movement.zeros(einsum.shape, accumulator)
         everything = Sum(tuple(range(len(output))), accumulator, epilogue)
         node = ops.reduce_sum((zeros, *addend), everything, einsum.dtype)
         origins[node] = Origin(tuple(range(len(given))), given, output)
