@@ -9,8 +9,8 @@ import numpy as np
 import opt_einsum
 
 from bench.cases import Case
-from dotgen.cli.samples import Array, random_array
-from dotgen.core.dtypes import BY_NAME
+from dotgen.cli.samples import random_array
+from dotgen.core.dtypes import BY_NAME, Array
 
 # An operand repeats a block of random values, since drawing gigabytes for each engine would take
 # longer than the timing does. The lengths are prime, so that no axis lines up with a repeat.

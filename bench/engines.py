@@ -10,8 +10,8 @@ import numpy as np
 
 from bench.cases import Case
 from dotgen.cli.devices import open_device
-from dotgen.cli.samples import Array
 from dotgen.core.bfloat16 import bfloat16, is_bfloat16
+from dotgen.core.dtypes import Array
 
 NAMES = {
     "cpu": ("dotgen", "numpy", "numpy-opt", "opt_einsum", "torch", "jax", "tblis"),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from dotgen.backends.interface import forced_route
 from dotgen.compiler import Executable, compile_graph
@@ -14,13 +14,10 @@ from dotgen.interop.arrays import gather
 from dotgen.interop.libraries import adapter_for
 from dotgen.interop.space import Space
 from dotgen.ir import ops
-from dotgen.ir.node import Node
+from dotgen.ir.node import Build
 from dotgen.optimizer import optimize_graph
 from dotgen.passes.expand import expand_composites
 from dotgen.runtime.stages import peak_bytes
-
-# Makes a graph's outputs from a parameter for each array. It is hashable, since it keys the cache.
-Build: TypeAlias = Callable[[Sequence[Node]], Sequence[Node]]
 
 # By type, the operands that take a call over, such as graph nodes. Each takes the build and the operands.
 TRACERS: dict[type, Callable[[Build, Sequence[Any]], Sequence[Any]]] = {}

@@ -15,9 +15,9 @@ from dotgen.cli import files, operands
 from dotgen.cli.devices import Device, open_device
 from dotgen.cli.operands import Operand
 from dotgen.cli.progress import progress_bar
-from dotgen.cli.samples import Array
 from dotgen.cli.sizes import describe_rate, parse_bytes
 from dotgen.core.bfloat16 import is_bfloat16
+from dotgen.core.dtypes import Array
 from dotgen.core.errors import ArgumentError, OptionError, ShapeError, brief
 from dotgen.core.files import check_writable, write_atomically
 from dotgen.core.memory import free_host_bytes, out_of_memory

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dotgen.cli.samples import Array
+from dotgen.core.dtypes import Array
 from dotgen.core.memory import free_host_bytes
 
 

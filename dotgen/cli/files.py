@@ -9,8 +9,7 @@ from typing import IO, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
-from dotgen.cli.samples import Array
-from dotgen.core.dtypes import DType
+from dotgen.core.dtypes import Array, DType
 from dotgen.core.errors import brief
 from dotgen.core.files import reporting, write_atomically
 

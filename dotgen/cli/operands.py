@@ -10,11 +10,11 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from dotgen.cli import files
-from dotgen.cli.samples import Array, random_array
+from dotgen.cli.samples import random_array
 from dotgen.cli.sizes import parse_shape
 from dotgen.core import dtypes
 from dotgen.core.bfloat16 import is_bfloat16
-from dotgen.core.dtypes import DType
+from dotgen.core.dtypes import Array, DType
 from dotgen.core.errors import ArgumentError, DTypeError, LimitError, brief
 from dotgen.core.limits import MAX_BYTES
 from dotgen.core.strides import c_strides, f_strides

@@ -9,10 +9,10 @@ import numpy as np
 
 from dotgen.api import einsum
 from dotgen.cli.devices import Device
-from dotgen.cli.samples import Array, random_array
+from dotgen.cli.samples import random_array
 from dotgen.compiler import Executable, compile_graph
 from dotgen.core import dtypes
-from dotgen.core.dtypes import DType
+from dotgen.core.dtypes import Array, DType
 from dotgen.core.strides import c_strides
 from dotgen.frontend.einsum import build_einsum
 from dotgen.frontend.equation import einsum_equation

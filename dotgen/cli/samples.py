@@ -1,13 +1,10 @@
 """Seeded random arrays of any dtype."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
 
 import numpy as np
 
-from dotgen.core.dtypes import FLOAT32, FLOAT64, INTEGERS, DType
-
-Array: TypeAlias = np.ndarray[Any, Any]
+from dotgen.core.dtypes import FLOAT32, FLOAT64, INTEGERS, Array, DType
 
 _CHUNK = 2**18  # elements drawn at a time, so that no temporary grows with the array
 

@@ -1,12 +1,14 @@
 """The 15 dtypes that the kernels take, and how they promote and cast."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from dotgen.core.bfloat16 import ByDType, ToDType, bfloat16, is_bfloat16
 from dotgen.core.bfloat16 import DType as DType
+
+Array: TypeAlias = np.ndarray[Any, Any]
 
 BOOL: DType = np.dtype(np.bool_)
 INT8: DType = np.dtype(np.int8)

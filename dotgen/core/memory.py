@@ -51,7 +51,7 @@ def describe_bytes(count: int) -> str:
         return f"about 10^{log10(count):.0f} bytes"
     power = max(0, count.bit_length() - 1) // 10
     unit = f" ({count / 1024**power:.1f} {'KMGTPE'[power - 1]}iB)" if power else ""
-    return f"{count:,} bytes{unit}"
+    return f"{count:,} byte{'s' * (count != 1)}{unit}"
 
 
 def out_of_memory(what: str, needed: int, free: int | None = None) -> OutOfMemoryError:

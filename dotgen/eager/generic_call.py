@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dotgen.backends.interface import Backend
+from dotgen.core.dtypes import Array
 from dotgen.core.memory import ALWAYS_FREE
 from dotgen.core.strides import c_strides
 from dotgen.eager.fit import rates_for
@@ -22,7 +23,7 @@ from dotgen.planner.footprint import Footprint, Workspace, nodes_of
 from dotgen.planner.network import Order
 from dotgen.planner.slicing import Room, cut_to_fit
 from dotgen.runtime.executors import RUN
-from dotgen.runtime.generic import Array, evaluate
+from dotgen.runtime.generic import evaluate
 
 # NumPy may copy each operand of a step, and its result.
 WORKSPACE = Workspace(1, 2**64)

@@ -18,12 +18,12 @@ from dotgen.frontend.products import read_axes
 from dotgen.graph import arrays
 from dotgen.graph.arrays import as_node
 from dotgen.graph.value import FUNCTIONS, Value, adopt, applied, built, inputs_of_losses
-from dotgen.graph_call import TRACERS, Build
+from dotgen.graph_call import TRACERS
 from dotgen.interop.handlers import HANDLERS, Request
 from dotgen.interop.host import HOST
 from dotgen.ir import movement, ops
 from dotgen.ir.elementwise import scalar
-from dotgen.ir.node import Node, execution_order
+from dotgen.ir.node import Build, Node, execution_order
 from dotgen.ir.verify import verify
 from dotgen.passes.gradient import is_inexact, vjp
 from dotgen.passes.order import expand

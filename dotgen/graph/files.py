@@ -11,11 +11,11 @@ from math import prod
 from pathlib import Path
 from typing import IO, Any
 
-from dotgen.core.dtypes import DType
+from dotgen.core.dtypes import Array, DType
 from dotgen.core.errors import ArgumentError
 from dotgen.core.files import reporting, write_atomically
 from dotgen.ir import text
-from dotgen.ir.literals import Array, from_bytes
+from dotgen.ir.literals import from_bytes
 from dotgen.ir.names import bytes_of
 from dotgen.ir.node import Node
 from dotgen.ir.ops import Shape

@@ -1,17 +1,16 @@
 """The derivatives of a graph, as graphs that a caller with its own tape can run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TypeAlias
 
 from dotgen.core.dtypes import DType
 from dotgen.ir import movement, ops
-from dotgen.ir.node import Node, execution_order, substitute
+from dotgen.ir.node import Build, Node, execution_order, substitute
 from dotgen.ir.ops import Shape
 from dotgen.passes.gradient import vjp
 
-Build: TypeAlias = Callable[[Sequence[Node]], Sequence[Node]]
 Signature: TypeAlias = tuple[tuple[Shape, DType], ...]
 
 _CACHED_GRAPHS = 256

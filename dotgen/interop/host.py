@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from dotgen.backends.cpu.backend import CPU
-from dotgen.backends.cpu.memory import Array, Exposed, address_of, empty
+from dotgen.backends.cpu.memory import Exposed, address_of, empty
 from dotgen.backends.interface import Backend
-from dotgen.core.dtypes import DType
+from dotgen.core.dtypes import Array, DType
 from dotgen.core.memory import out_of_memory
 from dotgen.core.strides import diagonal_steps
 

@@ -119,7 +119,7 @@ def _activation(value: Any) -> Activation:
         not numbers
         or not isinstance(name, str)
         or name not in DEFINITIONS
-        or not all(_is_number(n) and isfinite(n) for n in numbers)
+        or not all(_is_number(n) and isfinite(n) and float(n) == n for n in numbers)
     ):
         raise GraphError(f"an activation must be [name, alpha, beta], not {brief(value)}")
     return Activation(name, *map(float, numbers))

@@ -3,17 +3,15 @@
 import base64
 import json
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from dotgen.core.dtypes import DType
+from dotgen.core.dtypes import Array, DType
 from dotgen.core.errors import GraphError
 from dotgen.ir.names import bytes_of
 from dotgen.ir.node import Node
 from dotgen.ir.ops import Shape
-
-Array: TypeAlias = np.ndarray[Any, Any]
 
 _MOST_LISTED = 64
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import is_
-from typing import Any
+from typing import Any, TypeAlias
 
 from dotgen.core.dtypes import DType
 
@@ -40,6 +40,10 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<{self.op} {self.name or ''}: {self.dtype}{list(self.shape)}>"
+
+
+# Makes a graph's outputs from a parameter for each array. It is hashable, since it keys caches.
+Build: TypeAlias = Callable[[Sequence[Node]], Sequence[Node]]
 
 
 def execution_order(outputs: Iterable[Node]) -> list[Node]:

@@ -14,11 +14,12 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
 from dotgen.core import dtypes
+from dotgen.core.dtypes import Array
 from dotgen.core.errors import DotgenError, GraphError, brief
 from dotgen.core.limits import MAX_RANK
 from dotgen.ir import ops
 from dotgen.ir.fields import fields_of, take_attributes
-from dotgen.ir.literals import Array, literal_of, take_literal
+from dotgen.ir.literals import literal_of, take_literal
 from dotgen.ir.names import PATTERN
 from dotgen.ir.node import Node
 from dotgen.ir.verify import OPS, verify

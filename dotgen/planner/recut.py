@@ -7,18 +7,17 @@ import random
 from collections.abc import Sequence
 from itertools import chain, count, cycle
 from math import inf, log2
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
+from dotgen.core.dtypes import Array
 from dotgen.planner.anneal import cool
 from dotgen.planner.budget import Budget
 from dotgen.planner.cost import Prices
 from dotgen.planner.engine import ENGINE
 from dotgen.planner.greedy import greedy_pairs
 from dotgen.planner.network import Network, Pairs
-
-Array: TypeAlias = np.ndarray[Any, Any]
 
 # Tuned on Sycamore circuits, PEPS and random graphs. The shapes that slice well are often not the
 # cheapest unsliced, and no run crosses from one shape to another, so many runs start afresh.

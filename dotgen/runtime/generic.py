@@ -7,14 +7,13 @@ has one such axis in front instead, since NumPy would hand back the object in a 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
+from dotgen.core.dtypes import Array
 from dotgen.ir.node import Node, execution_order
 from dotgen.ir.ops import Shape
-
-Array: TypeAlias = np.ndarray[Any, Any]
 
 
 def evaluate(output: Node, parameters: Mapping[Node, Array]) -> Array:

@@ -25,8 +25,13 @@ def operands_of(op, dtype):
         a = a[a != 0] if op == "reciprocal" else a  # NumPy leaves that to the machine
     elif dtype.kind == "c":
         a = np.array([0.5, 1 + 2j, -0.25 - 0.5j, 3j, -2 + 0.125j, -2, 1 - 1j], dtype)
+        a = np.append(a, dtype.type(1000)) if op in ("exp", "sinh", "cosh") else a  # it overflows
     else:
         a = np.array([0.0, -0.0, 0.5, -0.75, 1, -1, 2.5, -7, 30, np.inf, -np.inf, np.nan]).astype("float32")
+        if op == "floor_divide":  # quotients that float32 holds to a half
+            a = np.append(
+                a, np.float32([0.3, 0.7, *np.linspace(1.3e6, 5e6, 12)]) if dtype.itemsize > 2 else a[:0]
+            )
         a = (a > 0 if dtype.kind == "b" else a).astype(dtype)
     b = a[a >= 0] if op == "power" and dtype.kind == "i" else a
     return [x.flatten() for x in np.meshgrid(a, b)] if ARITY[op] == 2 else [a]
@@ -42,7 +47,7 @@ def numpys(op, operands):
 
 def assert_close(got, want, op):
     assert got.dtype == want.dtype, op
-    if want.dtype.kind in "biu":
+    if want.dtype.kind in "biu" or op == "floor_divide":
         np.testing.assert_array_equal(got, want, op)
     else:
         tolerance = 8e-3 if want.dtype == BFLOAT16 else {2: 1e-3, 4: 2e-6, 8: 1e-14}[want.real.dtype.itemsize]

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dotgen.backends.cpu.memory import Array
 from dotgen.core import dtypes
-from dotgen.core.dtypes import DType
+from dotgen.core.dtypes import Array, DType
 
 # A float64 holds every sum of LONGEST_SUM products of two limbs: 22 + 22 + 9 = 53 bits.
 LONGEST_SUM = 512

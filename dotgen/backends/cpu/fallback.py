@@ -11,11 +11,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dotgen.backends.cpu import exact, maps
-from dotgen.backends.cpu.memory import Array, array_at
+from dotgen.backends.cpu.memory import array_at
 from dotgen.backends.interface import Launch
 from dotgen.core import dtypes
 from dotgen.core.activations import activate
-from dotgen.core.dtypes import DType
+from dotgen.core.dtypes import Array, DType
 from dotgen.lowering.contraction import Contraction, Map, Mode, Work
 
 Block: TypeAlias = tuple[slice, ...]

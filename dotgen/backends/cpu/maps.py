@@ -5,9 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from dotgen.backends.cpu.memory import Array, array_at
+from dotgen.backends.cpu.memory import array_at
 from dotgen.backends.interface import Launch
 from dotgen.core import dtypes
+from dotgen.core.dtypes import Array
 from dotgen.lowering.contraction import Map
 
 

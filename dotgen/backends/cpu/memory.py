@@ -1,16 +1,14 @@
 """Host memory by address: allocate it, and see it as a NumPy array."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from dotgen.backends.interface import Memory
-from dotgen.core.dtypes import UINT8, DType
+from dotgen.core.dtypes import UINT8, Array, DType
 from dotgen.core.memory import out_of_memory
 from dotgen.core.strides import in_bytes
-
-Array: TypeAlias = np.ndarray[Any, Any]
 
 _ALIGNMENT = 64
 

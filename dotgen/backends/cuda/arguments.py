@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dotgen.backends.cuda.device import UnusableError
-from dotgen.backends.cuda.loops import ARRAYS, OUT, Loop, Loops, count, dtypes_of
+from dotgen.backends.cuda.loops import ARRAYS, NO_LOOP, OUT, Loop, Loops, count, dtypes_of
 from dotgen.backends.cuda.recipes import Call, Grid
 from dotgen.core import activations, dtypes
 from dotgen.core.dtypes import DType
@@ -23,7 +23,6 @@ _FEW_MODES = 12
 # With these the argument stays within the 4,096 bytes that a kernel may take.
 _MANY_MODES = {32: 96, 64: 45}
 _NO_DTYPE = len(dtypes.CODES)
-_ONE_STEP = Loop(1, (0, 0, 0, 0))
 
 
 class Format(NamedTuple):
@@ -59,7 +58,7 @@ def _grid_words(grid: Grid, form: Format) -> list[int]:
     pool: list[Loop] = []
     groups: list[Loops] = [*grid.groups, *[()] * (_GROUPS - len(grid.groups))]
     for group in groups:
-        *inner, slowest = group or (_ONE_STEP,)
+        *inner, slowest = group or (NO_LOOP,)
         guard = 0
         for loop in group:
             guard |= loop.guard

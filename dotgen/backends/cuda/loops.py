@@ -26,6 +26,7 @@ class Loop(NamedTuple):
 
 
 Loops: TypeAlias = tuple[Loop, ...]
+NO_LOOP = Loop(1, (0, 0, 0, 0))
 
 
 def ceil_div(a: int, b: int) -> int:

@@ -1,7 +1,7 @@
 """Run a step on made-up data, and compare the device's result with NumPy's."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -22,11 +22,9 @@ from dotgen.backends.cuda.loops import (
 from dotgen.backends.interface import Launch
 from dotgen.core import dtypes
 from dotgen.core.bfloat16 import bfloat16
-from dotgen.core.dtypes import DType
+from dotgen.core.dtypes import Array, DType
 from dotgen.core.strides import reach
 from dotgen.lowering.contraction import Contraction, Map, Work
-
-Array: TypeAlias = np.ndarray[Any, Any]
 
 # Of a larger step only a lattice of results is compared, which takes about this many terms.
 _MOST_TERMS = 2**25

@@ -8,9 +8,10 @@ from typing import Any, TypeAlias
 import torch
 
 from dotgen.interop import derivatives
-from dotgen.interop.derivatives import Build, Derivative, Signature
+from dotgen.interop.derivatives import Derivative, Signature
 from dotgen.interop.torch import tensors as memory
 from dotgen.interop.torch.autograd import is_tracked, opaque, record
+from dotgen.ir.node import Build
 
 Run: TypeAlias = Callable[..., Sequence[Any]]
 

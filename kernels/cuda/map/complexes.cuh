@@ -79,9 +79,9 @@ DEVICE Complex<T> of_complexes(Complex<T> a, Complex<T> b = {}) {
     return convert<Complex<T>>(
         of_complexes<Op::exp>(multiply(convert<Complex<double>>(b), logarithm)));
   } else if constexpr (op == Op::sinh) {
-    return {sinh(x) * cos(y), cosh(x) * sin(y)};
+    return {sinh(x) * cos(y), y == 0 ? y : cosh(x) * sin(y)};
   } else if constexpr (op == Op::cosh) {
-    return {cosh(x) * cos(y), sinh(x) * sin(y)};
+    return {cosh(x) * cos(y), (y == 0 ? copysign(T{1}, x) : sinh(x)) * sin(y)};
   } else if constexpr (op == Op::tanh) {
     const T u = tanh(x), v = tan(y), c = cosh(x), size = 1 + u * u * v * v;
     return {u * (1 + v * v) / size, v / c / c / size};

@@ -11,7 +11,9 @@ DEVICE T floored_division(T a, T b) {
   const bool floors = rest != 0 && (b < 0) != (rest < 0);
   if (op == Op::remainder) return rest == 0 ? copysign(T{0}, b) : floors ? rest + b : rest;
   const T quotient = (a - rest) / b - floors;
-  return quotient == 0 ? copysign(T{0}, a / b) : rint(quotient);
+  if (quotient == 0) return copysign(T{0}, a / b);
+  const T below = floor(quotient);  // a tie rounds down, as in NumPy
+  return quotient - below > T{0.5} ? below + 1 : below;
 }
 
 // `unit` is the natural logarithm of the base.

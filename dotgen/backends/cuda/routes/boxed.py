@@ -8,6 +8,7 @@ from dotgen.backends.cuda import roofline
 from dotgen.backends.cuda.loops import (
     ADDEND,
     LHS,
+    NO_LOOP,
     OUT,
     RHS,
     VECTOR_BYTES,
@@ -76,7 +77,7 @@ class Boxed:
         ]
         rhs_start = round_up(lhs_bytes, VECTOR_BYTES)
         stage_bytes = round_up(rhs_start + rhs_bytes, 128)
-        first, *rest = boxes or (Loop(1, (0, 0, 0, 0)),)
+        first, *rest = boxes or (NO_LOOP,)
         guarded = (first._replace(guard=first.guard | _UNUSED_SLOT), *rest)
         groups = (*walks, tuple(staged[: len(box)]), tuple(staged[len(box) :]), guarded)
         values = (stage_bytes, _sharing_threads(box) if self.slots_share_rhs else self.threads, rhs_start)

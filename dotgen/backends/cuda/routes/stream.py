@@ -6,6 +6,7 @@ from typing import ClassVar, NamedTuple
 from dotgen.backends.cuda import roofline
 from dotgen.backends.cuda.loops import (
     ARRAYS,
+    NO_LOOP,
     OUT,
     VECTOR_BYTES,
     Loop,
@@ -28,7 +29,6 @@ from dotgen.lowering.contraction import Contraction, Map, Work
 
 # Access in access.cuh, and kTransposed in stream.cuh.
 GATHERED, CONTIGUOUS, BROADCAST, TRANSPOSED = range(4)
-NO_LOOP = Loop(1, (0, 0, 0, 0))
 
 # A map of fewer elements takes no longer than its launch, and shares a kernel with others.
 _FEW_ELEMENTS = 2**15
