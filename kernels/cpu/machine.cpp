@@ -77,6 +77,15 @@ Index l2_bytes() {
   return bytes > 0 ? std::clamp<Index>(bytes, 256 << 10, 2 << 20) : 512 << 10;
 }
 
+// A virtual machine may report the L3 of the whole socket, of which a core reaches only a part.
+Index l3_bytes() {
+  long bytes = 0;
+#if defined(_SC_LEVEL3_CACHE_SIZE)
+  bytes = sysconf(_SC_LEVEL3_CACHE_SIZE);
+#endif
+  return bytes > 0 ? std::clamp<Index>(bytes, 8 << 20, 32 << 20) : 32 << 20;
+}
+
 #if defined(__x86_64__)
 // Compilers of a few years ago have no `__builtin_cpu_supports` for these two.
 bool has_f16c() {
@@ -92,8 +101,8 @@ bool has_avx512_bfloat16() {
 
 Machine detect() {
   const int cores = count_cores(), threads = count_threads(cores);
-  Machine found{"baseline", &baseline::products,      &baseline::moves, nullptr, nullptr,
-                threads,    std::max(cores, threads), l2_bytes()};
+  Machine found{"baseline", &baseline::products,      &baseline::moves, nullptr,   nullptr,
+                threads,    std::max(cores, threads), l2_bytes(),       l3_bytes()};
 #if defined(__x86_64__)
   const char* text = std::getenv("DOTGEN_ISA");
   const std::string cap = text ? text : "";

@@ -15,7 +15,7 @@ struct Machine {
   // Steps are planned for this many threads even where OMP_NUM_THREADS asks for fewer, so that
   // their bits do not depend on it.
   int cores;
-  Index l2_bytes;
+  Index l2_bytes, l3_bytes;
 };
 
 const Machine& machine();

@@ -116,7 +116,7 @@ void Worker::look_ahead(const Unit& unit, Index block, Index row, const Place& p
   };
   list(kB, arrays_.operands[kB], tables.operands[kB]->lines);
   list(kA, arrays_.operands[kA], tables.operands[kA]->lines);
-  if (plan_.blocking.in_place[kOut] || plan_.schedule.sum_blocks == 1)
+  if (!bypasses_ && (plan_.blocking.in_place[kOut] || plan_.schedule.sum_blocks == 1))
     list(kOut, arrays_.out, tables.result->lines);
   // This block will take about as long as the last one that had lines to fetch.
   if (ahead_.cycles) block_cycles_ = ahead_.cycles;
@@ -145,6 +145,7 @@ void Worker::multiply(const Place& place, char* sums, bool accumulate) {
                       arrays_.addend + place.offset[kAddend],
                       sums,
                       accumulate || call.patch.runs.begin > 0,
+                      bypasses_,
                       &ahead_};
     (is_gradual ? call.gradual_kernel : call.kernel)(*product, call.patch, at);
   }

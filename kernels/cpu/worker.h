@@ -15,6 +15,12 @@ class Worker {
  public:
   Worker(const Plan& plan, const Arrays& arrays, char* scratch)
       : plan_(plan), arrays_(arrays), scratch_(scratch) {}
+  Worker(const Worker&) = delete;
+  ~Worker() {
+#if defined(__x86_64__)
+    if (bypasses_) __builtin_ia32_sfence();
+#endif
+  }
 
   // For a step that is a single block.
   void run_block();
@@ -52,6 +58,7 @@ class Worker {
   const Plan& plan_;
   const Arrays& arrays_;
   char* const scratch_;
+  const bool bypasses_ = plan_.bypasses && reinterpret_cast<std::uintptr_t>(arrays_.out) % 64 == 0;
   Held held_[2];
   std::pair<const char*, const Result*> held_addend_{};
   Lookahead own_ahead_{};

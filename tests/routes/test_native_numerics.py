@@ -7,6 +7,7 @@ import pytest
 
 pytest.importorskip("dotgen._native")
 
+import dotgen
 from dotgen.backends.cpu.native import ROUTES
 from dotgen.core.activations import DEFINITIONS, Activation
 from dotgen.core.epilogue import Epilogue
@@ -147,3 +148,16 @@ def test_activations_are_right_to_a_few_places(name, dtype):
     with np.errstate(all="ignore"):
         wanted = DEFINITIONS[name](x.astype(np.longdouble), 0.5, 0).astype(dtype)
         np.testing.assert_allclose(got, wanted, rtol=4 * info.eps, atol=800 * info.smallest_subnormal)
+
+
+@pytest.mark.parametrize(("count", "offset"), [(2**20 + 16, 0), (2**20 + 3, 0), (2**20 + 16, 1)])
+@pytest.mark.parametrize("spec", ["ij,jn->in", "ijn,jn->in"])
+def test_a_result_larger_than_the_cache_is_written_whole(spec, count, offset):
+    """Stores bypass the cache only where every vector is a whole cache line."""
+    lhs = values(0, (3, 3) if spec.startswith("ij,") else (3, 3, count), "float64", whole=True)
+    rhs = values(1, (3, count), "float64", whole=True)
+    store = np.full(3 * count + 16, np.nan)
+    start = -store.ctypes.data % 64 // 8 + offset
+    out = store[start : start + 3 * count].reshape(3, count)
+    assert np.array_equal(dotgen.einsum(spec, lhs, rhs, out=out), np.einsum(spec, lhs, rhs))
+    assert np.isnan(store).sum() == 16

@@ -27,6 +27,29 @@ const char* ones(const Numbers& numbers) {
       .data();
 }
 
+// A result that the step's own traffic would push out of the cache need not be read into it.
+// The sizes were tuned on Zen 4.
+bool is_worth_bypassing(const Blocking& b) {
+  const Index l3_bytes = machine().l3_bytes, size = size_of(b.dtype[kOut]);
+  if (b.bytes[kOut] < l3_bytes / 4 || b.bytes[kA] + b.bytes[kB] + b.bytes[kOut] < 1.4 * l3_bytes)
+    return false;
+  const bool writes_once = b.in_place[kOut] && b.bytes[kAddend] < b.bytes[kOut] &&
+                           b.count(kSum) == b.total[kSum] && b.total[kSum] <= kChain;
+  const auto starts_lines = [&](const Loop& loop) {
+    const bool is_across = loop.group == b.across();
+    return (is_across && loop.block == loop.extent) ||
+           loop.stride[kOut] * (is_across ? loop.block : 1) * size % 64 == 0;
+  };
+  // As in the kernels: so many vectors are stored one after the other.
+  const Index vector_bytes = machine().products->vector_bytes;
+  const Index vectors = b.form == Form::kTile                  ? b.tile_cols
+                        : b.count(kRows) * b.count(kCols) == 1 ? 4
+                                                               : 1;
+  const bool fills_lines = vector_bytes > 16 && vectors * vector_bytes % 64 == 0;
+  return (b.form == Form::kTile || b.form == Form::kLanes) && writes_once && fills_lines &&
+         std::all_of(b.loops.begin(), b.loops.end(), starts_lines);
+}
+
 }  // namespace
 
 Plan::Plan(const Contraction& contraction, Blocking chosen)
@@ -36,6 +59,7 @@ Plan::Plan(const Contraction& contraction, Blocking chosen)
       outer(blocking, {kCols, kBatch}),
       rows(blocking, {kRows}),
       sums(blocking, {kSum}),
+      bypasses(is_worth_bypassing(blocking)),
       constant_a(ones(blocking.numbers)),
       epilogue(contraction.epilogue) {
   const Moves& moves = *machine().moves;

@@ -16,6 +16,7 @@ struct Plan {
   Index end[2];  // from each operand's first element to the byte past its highest
 
   bool fetches;            // any array ahead
+  bool bypasses;           // the result goes past the cache, if it starts on a cache line
   const char* constant_a;  // for a step with no rhs
   Epilogue epilogue;
   Convert conjugate = nullptr, narrow = nullptr;

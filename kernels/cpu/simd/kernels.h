@@ -91,6 +91,7 @@ struct Pointers {
   const char *a, *b, *addend;
   char* c;
   bool accumulate;  // add to c
+  bool bypasses;    // rows of c start on cache lines, and may go straight to memory
   Lookahead* ahead;
 };
 

@@ -44,7 +44,7 @@ struct Grid {
 template <class A, int R, int C, int U>
 DOTGEN_INLINE void lanes_at(const A& arithmetic, const Product& product, Range runs,
                             const Grid<A, R, C>& grid, char* const (&c)[R * C], bool accumulate,
-                            Index lane, Index last_bytes) {
+                            bool bypasses, Index lane, Index last_bytes) {
   typename Grid<A, R, C>::Sums sums[U];
   DOTGEN_UNROLL for (int u = 0; u < U; ++u) grid.clear(sums[u]);
   Index run = runs.begin;
@@ -60,7 +60,13 @@ DOTGEN_INLINE void lanes_at(const A& arithmetic, const Product& product, Range r
     } while (--left);
   } while (++run < runs.end);
 
-  if (last_bytes >= kVectorBytes) {
+  if (can_bypass(U) && bypasses && last_bytes >= kVectorBytes) {
+    DOTGEN_UNROLL for (int i = 0; i < R * C; ++i) {
+      DOTGEN_UNROLL for (int u = 0; u < U; ++u) {
+        store_past_cache(c[i] + lane + u * kVectorBytes, arithmetic.total(sums[u][i / C][i % C]));
+      }
+    }
+  } else if (last_bytes >= kVectorBytes) {
     DOTGEN_UNROLL for (int i = 0; i < R * C; ++i) {
       DOTGEN_UNROLL for (int u = 0; u < U; ++u) {
         store_result<A>(c[i] + lane + u * kVectorBytes, arithmetic.total(sums[u][i / C][i % C]),
@@ -87,7 +93,7 @@ void lanes(const Product& shared, const Patch& patch, const Pointers& at) {
   Lookahead& ahead = *at.ahead;
   const Index vector_cycles =
       cycles_for((R * C + 2) * (product.run_length * (runs.end - runs.begin) + 2));
-  const bool accumulate = at.accumulate;
+  const bool accumulate = at.accumulate, bypasses = at.bypasses;
   for (Index row = patch.rows.begin; row < patch.rows.end; row += R) {
     for (Index col = patch.cols.begin; col < patch.cols.end; col += C) {
       const Grid<A, R, C> grid(at.a, product.a.free + row, at.b, product.b.free + col);
@@ -99,12 +105,14 @@ void lanes(const Product& shared, const Patch& patch, const Pointers& at) {
       if constexpr (R * C == 1) {
         for (; lane + 4 * kVectorBytes <= end; lane += 4 * kVectorBytes) {
           advance(ahead, 4 * vector_cycles);
-          lanes_at<A, R, C, 4>(arithmetic, product, runs, grid, c, accumulate, lane, kVectorBytes);
+          lanes_at<A, R, C, 4>(arithmetic, product, runs, grid, c, accumulate, bypasses, lane,
+                               kVectorBytes);
         }
       }
       for (; lane < end; lane += kVectorBytes) {
         advance(ahead, vector_cycles);
-        lanes_at<A, R, C, 1>(arithmetic, product, runs, grid, c, accumulate, lane, end - lane);
+        lanes_at<A, R, C, 1>(arithmetic, product, runs, grid, c, accumulate, bypasses, lane,
+                             end - lane);
       }
     }
   }

@@ -72,7 +72,7 @@ DOTGEN_KERNEL void tile(const Product& product, const Patch& patch, const Pointe
         DOTGEN_UNROLL for (int r = 0; r < R; ++r) {
           DOTGEN_UNROLL for (int c = 0; c < C; ++c) A::clear(sums[r][c]);
         }
-        int fetched_rows = is_long ? 0 : R;
+        int fetched_rows = is_long && !at.bypasses ? 0 : R;
 
         Index run = runs.begin;
         do {
@@ -114,6 +114,13 @@ DOTGEN_KERNEL void tile(const Product& product, const Patch& patch, const Pointe
                    col, last_bytes);
         }
         const bool is_whole = last_bytes >= kVectorBytes;
+        if (can_bypass(C) && at.bypasses && is_whole) {
+          DOTGEN_UNROLL for (int i = 0; i < R * C; ++i) {
+            store_past_cache(c_tile + c_rows[i / C] + i % C * kVectorBytes,
+                             arithmetic.total(sums[i / C][i % C]));
+          }
+          continue;
+        }
         V last[R];
         DOTGEN_UNROLL for (int r = 0; r < R; ++r) last[r] = arithmetic.total(sums[r][C - 1]);
         DOTGEN_UNROLL for (int r = 0; r < R; ++r) {

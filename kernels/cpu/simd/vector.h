@@ -75,6 +75,21 @@ DOTGEN_INLINE void store(void* to, T value) {
   __builtin_memcpy(to, &value, sizeof value);
 }
 
+// Whether so many vectors in a row can be stored past the cache: they must make whole lines.
+constexpr bool can_bypass(int vectors) {
+  return kVectorBytes > 16 && vectors * kVectorBytes % 64 == 0;
+}
+
+// Writes an aligned vector without reading its line first. Other threads see it only after a fence.
+template <class V>
+DOTGEN_INLINE void store_past_cache([[maybe_unused]] char* to, [[maybe_unused]] V value) {
+#if defined(__AVX512F__)
+  _mm512_stream_si512(reinterpret_cast<__m512i*>(to), __m512i(value));
+#elif defined(__AVX2__)
+  _mm256_stream_si256(reinterpret_cast<__m256i*>(to), __m256i(value));
+#endif
+}
+
 template <class To, class From>
 DOTGEN_INLINE To bit_cast(From value) {
   static_assert(sizeof(To) == sizeof(From));
