@@ -30,6 +30,7 @@ bench: $(VENV)/test.done $(VENV)/peers.done
 
 soak: $(VENV)/test.done
 	$(BIN)/python -m tests.soak
+	$(BIN)/python -m pytest --full tests/conformance
 
 sanitize: $(VENV)/test.done
 	$(BIN)/python -m tests.sanitize

@@ -30,6 +30,10 @@ __all__ = [
 __version__ = "0.1.0"
 
 
+def __dir__() -> list[str]:
+    return [*__all__, "__version__", "graph"]
+
+
 def __getattr__(name: str) -> object:
     """Lend cotengra the few other functions that it asks of a backend, from the arrays' own library."""
     if name == "graph":  # loaded on first use, to keep `import dotgen` light

@@ -31,6 +31,7 @@ TESTS = [
     "conformance/test_conv.py",
     "conformance/test_out.py",
     "routes/test_native_numerics.py",
+    "routes/test_native_threads.py::test_rows_and_sums_that_threads_share_out_are_each_done_once",
     "unit/test_call_cache.py",
     "unit/test_chains.py",
     "unit/test_planner_search.py",

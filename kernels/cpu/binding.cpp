@@ -34,6 +34,17 @@ bool is_main_thread() {
   return is_main;
 }
 
+void set_out_of_memory() {
+  PyObject* errors = PyImport_ImportModule("dotgen.core.errors");
+  PyObject* type = errors ? PyObject_GetAttrString(errors, "OutOfMemoryError") : nullptr;
+  if (type)
+    PyErr_SetString(type, "an intermediate or a step's scratch memory could not be allocated");
+  else
+    PyErr_NoMemory();
+  Py_XDECREF(type);
+  Py_XDECREF(errors);
+}
+
 }  // namespace
 
 void set_python_error() {
@@ -42,7 +53,7 @@ void set_python_error() {
   } catch (const Interrupted&) {
     if (!PyErr_Occurred()) PyErr_SetNone(PyExc_KeyboardInterrupt);
   } catch (const std::bad_alloc&) {
-    PyErr_NoMemory();
+    set_out_of_memory();
   } catch (const std::exception& error) {
     PyErr_SetString(PyExc_RuntimeError, error.what());
   }

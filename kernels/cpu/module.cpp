@@ -7,6 +7,7 @@
 #include "calls/calls.h"
 #include "machine.h"
 #include "plan/routes.h"
+#include "threads.h"
 
 namespace dotgen {
 namespace {
@@ -110,6 +111,7 @@ std::shared_ptr<const Step> step_of(PyObject* object) {
 }  // namespace dotgen
 
 PyMODINIT_FUNC PyInit__native() {
+  dotgen::prepare_thread();
   PyObject* module = PyModule_Create(&dotgen::definition);
   if (module && !dotgen::fill(module)) Py_CLEAR(module);
   return module;

@@ -9,12 +9,14 @@
 
 namespace dotgen {
 
-// Takes the thread's buffer for `Purpose` and hands it back at the end of the scope. A signal
+// Takes the thread's buffer for a purpose and hands it back at the end of the scope. A signal
 // handler that runs a step in the middle of another finds none, and gets one of its own.
-template <class Purpose>
 class Scratch {
  public:
-  explicit Scratch(std::size_t bytes) : buffer_(std::exchange(kept(), {})) {
+  enum Purpose { kWorker, kParts, kChain, kPurposes };
+
+  Scratch(Purpose purpose, std::size_t bytes)
+      : purpose_(purpose), buffer_(std::exchange(kept(purpose), {})) {
     if (buffer_.bytes >= bytes) return;
     buffer_ = {};
     void* memory;
@@ -22,7 +24,7 @@ class Scratch {
     buffer_.data.reset(static_cast<char*>(memory));
     buffer_.bytes = bytes;
   }
-  ~Scratch() { kept() = std::move(buffer_); }
+  ~Scratch() { kept(purpose_) = std::move(buffer_); }
 
   char* data() const { return buffer_.data.get(); }
 
@@ -35,11 +37,12 @@ class Scratch {
     std::size_t bytes = 0;
   };
 
-  static Buffer& kept() {
-    thread_local Buffer buffer;
-    return buffer;
+  static Buffer& kept(Purpose purpose) {
+    thread_local Buffer buffers[kPurposes];
+    return buffers[purpose];
   }
 
+  Purpose purpose_;
   Buffer buffer_;
 };
 

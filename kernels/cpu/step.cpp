@@ -46,7 +46,7 @@ class BlockedStep final : public Step {
           schedule.shares(), schedule.threads, arrays,
           [&](Worker& worker, Index index) { worker.run_share(schedule.share(index)); });
     }
-    const Scratch<Schedule> parts(schedule.parts_bytes());
+    const Scratch parts(Scratch::kParts, schedule.parts_bytes());
     for_each(units * schedule.parts, schedule.threads, arrays, [&](Worker& worker, Index index) {
       worker.run_part(index % units, index / units, parts.data());
     });
@@ -72,7 +72,7 @@ class BlockedStep final : public Step {
   void for_each(Index count, int threads, const Arrays& arrays, const Body& body) const {
     const Index tasks = std::min<Index>(count, threads == 1 ? 1 : 32 * threads);
     parallel_workers(tasks, threads, [&](Tasks& queue) {
-      const Scratch<Worker> scratch(plan_.scratch_bytes);
+      const Scratch scratch(Scratch::kWorker, plan_.scratch_bytes);
       Worker worker(plan_, arrays, scratch.data());
       for (Index task; queue.next(task);) {
         const Range range = piece_of(count, tasks, task);

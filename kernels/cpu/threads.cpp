@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <condition_variable>
@@ -13,6 +14,7 @@
 #include <vector>
 
 #include "machine.h"
+#include "scratch.h"
 
 namespace dotgen {
 namespace {
@@ -87,6 +89,18 @@ int current_cpu() { return -1; }
 void leave_cpu(int) {}
 #endif
 
+// Whether a new thread would find memory for its stack and for `prepare_thread`.
+bool has_room_for_thread() {
+  pthread_attr_t attributes;
+  std::size_t bytes = 0;
+  if (pthread_attr_init(&attributes) != 0) return false;
+  pthread_attr_getstacksize(&attributes, &bytes);
+  pthread_attr_destroy(&attributes);
+  bytes += 4 << 20;
+  void* room = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return room != MAP_FAILED && munmap(room, bytes) == 0;
+}
+
 // Runs one job at a time. The caller never waits for a helper that has not turned up, so a busy
 // machine costs no more than the helper's share.
 class Pool {
@@ -124,16 +138,19 @@ class Pool {
     for (int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE}) sigdelset(&all, fault);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     try {
-      for (; helpers_ < wanted; ++helpers_) {
+      for (; helpers_ < wanted && has_room_for_thread(); ++helpers_) {
         std::thread(&Pool::help, this, helpers_ + 1, generation_.load()).detach();
       }
     } catch (const std::exception&) {
       // The threads that exist take over the stretches of those that could not start.
     }
     pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+    while (prepared_ < helpers_) std::this_thread::yield();  // before the job takes that memory
   }
 
   void help(int thread, unsigned seen) {
+    prepare_thread();
+    ++prepared_;
     const auto is_posted = [&] { return generation_ != seen; };
     for (;;) {
       if (!spin_until(is_posted)) {
@@ -171,7 +188,7 @@ class Pool {
   std::atomic<bool> busy_{false}, caller_sleeps_{false};
   std::atomic<Job*> job_{nullptr};
   std::atomic<unsigned> generation_{0};
-  std::atomic<int> active_{0}, sleepers_{0}, caller_cpu_{-1};
+  std::atomic<int> prepared_{0}, active_{0}, sleepers_{0}, caller_cpu_{-1};
   int helpers_ = 0;
   std::vector<Tasks::Stretch> stretches_ = std::vector<Tasks::Stretch>(thread_count());
   std::mutex mutex_;
@@ -196,6 +213,11 @@ Pool& pool() {
 }  // namespace
 
 int thread_count() { return machine().threads; }
+
+void prepare_thread() {
+  const Scratch scratch(Scratch::kWorker, 0);
+  [[maybe_unused]] const volatile int exceptions = std::uncaught_exceptions();  // the runtime's own
+}
 
 void check_interrupt() {
   if (current_job && current_job->failed.load(std::memory_order_relaxed)) throw Interrupted{};

@@ -11,6 +11,10 @@ namespace dotgen {
 // The size of the pool, counting the caller.
 int thread_count();
 
+// Makes the calling thread's thread-local data. glibc would do so on first use, and abort if memory
+// had run out by then.
+void prepare_thread();
+
 // Thrown by `check_interrupt`.
 struct Interrupted {};
 

@@ -81,6 +81,11 @@ def test_a_long_float32_sum_is_accurate_in_a_wide_product(route, tenths, full):
     assert_accurate(route.einsum("ki,kj->ij", windows, windows[:, :8]), x * x)
 
 
+def test_a_long_float32_sum_is_accurate_in_rows_that_are_streamed_whole(tenths):
+    windows = sliding_window_view(tenths, 512)[:TERMS]
+    assert_accurate(available("stream").einsum("k,ki->i", tenths[:TERMS], windows), float(tenths[0]) ** 2)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
 def test_shorter_sums_are_as_accurate_on_every_route(cpu_engine, dtype):
     for m, n, k in [(1, 1, 10**6), (5, 1, 10**6), (4, 4, 30_000), (64, 1, 30_000), (48, 48, 70_000)]:

@@ -1,5 +1,7 @@
 """Input at a limit works. Past one, or past the memory there is, it is refused quickly and cleanly."""
 
+import os
+import resource
 import time
 
 import numpy as np
@@ -86,6 +88,31 @@ def run_out_of_memory(routes):
                         del got
             assert "right" in outcomes, route
             assert "refused" in outcomes or route != routes[0]  # later ones may reuse memory that was kept
+
+
+def start_threads_with_little_memory():
+    a, b = np.ones((20_000, 64), "float32"), np.ones((64, 64), "float32")
+    plan, out = dotgen.plan("ab,bc,cd->ad", a, b, b, optimize=[(0, 1), (0, 1)]), np.zeros_like(a)
+    stack = resource.getrlimit(resource.RLIMIT_STACK)[0]
+    stack = 2**21 if stack == resource.RLIM_INFINITY else stack
+    outcomes = set()
+    for room in (*range(stack, stack + 2**15, 2**12), *range(stack, stack + 6 * 2**20, 2**17), 2**28):
+        if (child := os.fork()) == 0:
+            try:
+                with memory_capped(room):
+                    plan(a, b, b, out=out)
+                os._exit(0 if (out == 64 * 64).all() else 1)
+            finally:
+                os._exit(2)
+        outcomes.add(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    assert outcomes == {0}  # with no room for a helper, the caller works alone
+
+
+@needs_linux
+def test_a_thread_that_finds_room_for_its_stack_alone_does_not_end_the_process():
+    pytest.importorskip("dotgen._native")
+    settings = {"OMP_NUM_THREADS": "2", "OPENBLAS_NUM_THREADS": "1"}
+    run_isolated(start_threads_with_little_memory, **settings)
 
 
 @needs_linux

@@ -120,6 +120,7 @@ def interrupt_long_calls(routes):
         ("ikl,klj->ij", windows(4, 10**6, 10**6, dtype="int32"), windows(10**6, 10**6, 4, dtype="int32")),
         ("ijk->", windows(10**6, 10**6, 10**6)),
         ("ik,ik->i", *[windows(10**6, 10**7)] * 2),
+        ("ni,ij,nj->", windows(10**7, 2000), windows(2000, 2000), windows(10**7, 2000)),  # block by block
     ]
     chain = [x for n in range(300) for x in (square, [n, n + 1])]
     small = large_calls()[0]

@@ -150,14 +150,21 @@ def test_activations_are_right_to_a_few_places(name, dtype):
         np.testing.assert_allclose(got, wanted, rtol=4 * info.eps, atol=800 * info.smallest_subnormal)
 
 
-@pytest.mark.parametrize(("count", "offset"), [(2**20 + 16, 0), (2**20 + 3, 0), (2**20 + 16, 1)])
-@pytest.mark.parametrize("spec", ["ij,jn->in", "ijn,jn->in"])
-def test_a_result_larger_than_the_cache_is_written_whole(spec, count, offset):
+@pytest.mark.parametrize(("extra", "offset"), [(16, 0), (3, 0), (16, 1)])
+@pytest.mark.parametrize(
+    ("spec", "dtype"),
+    [("ij,jn->in", "float32"), ("ij,jn->in", "complex64"), ("ijn,jn->in", "float64"), ("in,in->in", "int32")],
+)
+def test_a_result_larger_than_the_cache_is_written_whole(spec, dtype, extra, offset):
     """Stores bypass the cache only where every vector is a whole cache line."""
-    lhs = values(0, (3, 3) if spec.startswith("ij,") else (3, 3, count), "float64", whole=True)
-    rhs = values(1, (3, count), "float64", whole=True)
-    store = np.full(3 * count + 16, np.nan)
-    start = -store.ctypes.data % 64 // 8 + offset
-    out = store[start : start + 3 * count].reshape(3, count)
+    width = np.dtype(dtype).itemsize
+    sizes = {"i": 3, "j": 3, "n": 2**23 // width + extra}
+    lhs, rhs = (
+        values(n, [sizes[label] for label in term], dtype, whole=True)
+        for n, term in enumerate(spec[:-4].split(","))
+    )
+    store = np.full(3 * sizes["n"] + 32, 12345, dtype)
+    start = -store.ctypes.data % 64 // width + offset
+    out = store[start : start + 3 * sizes["n"]].reshape(3, -1)
     assert np.array_equal(dotgen.einsum(spec, lhs, rhs, out=out), np.einsum(spec, lhs, rhs))
-    assert np.isnan(store).sum() == 16
+    assert (store == 12345).sum() == 32

@@ -14,8 +14,10 @@ from numpy.lib.stride_tricks import as_strided
 _native = pytest.importorskip("dotgen._native")
 
 from dotgen.backends.cpu import native  # noqa: E402
+from dotgen.core.errors import OutOfMemoryError  # noqa: E402
 from dotgen.core.strides import dense_strides  # noqa: E402
 from tests.arrays import values  # noqa: E402
+from tests.isolated import memory_capped, needs_linux, run_isolated  # noqa: E402
 from tests.routes.native_steps import Arrays, describe, random_extents, run  # noqa: E402
 
 
@@ -57,6 +59,25 @@ def test_a_step_gives_the_same_bits_whoever_runs_its_tasks(route, batch, m, n, k
 def test_rows_and_sums_that_threads_share_out_are_each_done_once(m, n, k):
     lhs, rhs = values(0, (1, m, k), "float32", whole=True), values(1, (1, k, n), "float32", whole=True)
     assert np.array_equal(product(lhs, rhs.swapaxes(1, 2)), lhs.astype("float64") @ rhs)
+
+
+def run_a_step_with_no_memory():
+    square = np.ones((1, 1500, 1500), "float32")
+    arrays = Arrays(square, square, None, np.empty_like(square))
+    route = native.select(describe(arrays, (1, 1, 1, 1), square.dtype), None)
+    step, addresses = (
+        native.bind(route.work, route.config),
+        (*[square.ctypes.data] * 2, 0, arrays.out.ctypes.data),
+    )
+    with pytest.raises(OutOfMemoryError, match="scratch"), memory_capped(2**16):
+        step(*addresses)
+    step(*addresses)
+    assert (arrays.out == 1500).all()
+
+
+@needs_linux
+def test_scratch_that_cannot_be_allocated_is_one_of_dotgens_errors():
+    run_isolated(run_a_step_with_no_memory, MALLOC_MMAP_THRESHOLD_="4096")
 
 
 def test_a_forked_child_has_a_pool_of_its_own():

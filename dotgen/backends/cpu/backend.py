@@ -76,7 +76,8 @@ def _leaves_the_extension(work: Contraction, forced: str | None) -> bool:
     if forced is not None:
         return forced == "numpy" or (forced == "blas" and blas.accepts(work))
     side, seconds = _LEAST_FOR_BASELINE_BLAS if native.ISA == "baseline" else _LEAST_FOR_BLAS
-    if min(work.sizes[1:]) < side or not blas.accepts(work):
+    # A chain's threads can take whole blocks only if all its steps are in the extension.
+    if work.is_serial or min(work.sizes[1:]) < side or not blas.accepts(work):
         return False
     return work.multiply_adds >= seconds * native.rates(work.accumulator).multiply_adds
 

@@ -34,7 +34,7 @@ void run_chain(const Stage& stage, char* const* shared, std::size_t count) {
   std::size_t bytes = 0;
   for (const Allocation& local : stage.local) bytes += whole_lines(local.bytes);
   parallel_workers(stage.blocks, thread_count(), [&](Tasks& tasks) {
-    const Scratch<Stage> scratch(bytes);
+    const Scratch scratch(Scratch::kChain, bytes);
     std::vector<char*> addresses(shared, shared + count);
     char* next = scratch.data();
     for (const Allocation& local : stage.local) {
