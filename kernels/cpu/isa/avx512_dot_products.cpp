@@ -1,6 +1,10 @@
 // Tiles on the dot-product instructions that some AVX-512 processors add. They are spelt in
 // assembly so that the file needs no flag that would let the compiler use them anywhere else.
 #if defined(__x86_64__)
+#if !defined(__clang__)
+// Otherwise GCC 12 keeps two copies of each sum that an `asm` updates, which halves the speed.
+#pragma GCC optimize("no-tree-ter")
+#endif
 #include "simd/products.h"
 
 namespace dotgen {
@@ -41,14 +45,15 @@ struct GradualBFloat16Pairs : BFloat16Pairs {
 }  // namespace
 
 Kernel avx512::find_vnni_kernel(Form, Arithmetic arithmetic, int rows, int cols) {
-  return arithmetic == Arithmetic::kQuads ? find_shape<Quads, Form::kTile>(rows, cols)
-                                          : find_shape<VnniPairs, Form::kTile>(rows, cols);
+  return arithmetic == Arithmetic::kQuads ? find_shape<Quads, Form::kTile, true>(rows, cols)
+                                          : find_shape<VnniPairs, Form::kTile, true>(rows, cols);
 }
 
+// A block picks between the two when it runs, so they must have the same shapes.
 Kernel avx512::find_bfloat16_kernel(Form, Arithmetic arithmetic, int rows, int cols) {
   return arithmetic == Arithmetic::kBFloat16
-             ? find_shape<BFloat16Pairs, Form::kTile>(rows, cols)
-             : find_shape<GradualBFloat16Pairs, Form::kTile>(rows, cols);
+             ? find_shape<BFloat16Pairs, Form::kTile, true>(rows, cols)
+             : find_shape<GradualBFloat16Pairs, Form::kTile, true>(rows, cols);
 }
 
 }  // namespace dotgen
