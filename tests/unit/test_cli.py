@@ -165,11 +165,13 @@ def test_a_closed_pipe_is_quiet_and_the_result_is_still_saved(tmp_path):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs pipes and signals")
-def test_ctrl_c_is_quiet(tmp_path):
+def test_ctrl_c_is_quiet(tmp_path, request):
     os.mkfifo(tmp_path / "pipe")
-    hearing = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731 (a background job ignores it)
+    # A background job ignores the signal, and the child would inherit that.
+    former = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, former))
     with (
-        start("run", "i,j", "500", "500", "-o", tmp_path / "pipe", preexec_fn=hearing) as process,
+        start("run", "i,j", "500", "500", "-o", tmp_path / "pipe") as process,
         open(tmp_path / "pipe", "rb") as pipe,
     ):
         assert pipe.read(200).startswith(b"\x93NUMPY")  # and the rest of the result waits for a reader
