@@ -168,3 +168,15 @@ def test_a_result_larger_than_the_cache_is_written_whole(spec, dtype, extra, off
     out = store[start : start + 3 * sizes["n"]].reshape(3, -1)
     assert np.array_equal(dotgen.einsum(spec, lhs, rhs, out=out), np.einsum(spec, lhs, rhs))
     assert (store == 12345).sum() == 32
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "complex128", "int8", "bool"])
+@pytest.mark.parametrize("factor", ["a", "c", "d", "ac", "bd", "db", "abc", "cd"])
+@pytest.mark.parametrize("shape", [(5, 9, 31, 23), (3, 700, 8, 3), (2, 3, 5, 1301)])
+def test_a_broadcast_factor_multiplies_every_element(shape, factor, dtype):
+    x = values(0, shape, dtype, True)
+    y = values(1, [shape["abcd".index(label)] for label in factor], dtype, True)
+    for output in ("abcd", "adbc"):
+        wanted = np.einsum(f"abcd,{factor}->{output}", x, y)
+        assert_same(dotgen.einsum(f"abcd,{factor}->{output}", x, y), wanted)
+        assert_same(dotgen.einsum(f"{factor},abcd->{output}", y, x, order="C"), wanted)

@@ -115,7 +115,12 @@ Style Blocker::usual_style() const {
     style[kBudget] = rows <= 48 ? 24 : rows <= 128 ? 96 : 1024;
     if (prefers_whole_rows()) style[kDepth] = 8, style[kBudget] = 1024;
   } else if (b_.form == Form::kLanes) {
-    style[kPackA] = cols > 8, style[kPackB] = rows > 8;
+    // A factor that repeats after a short run would keep blocks as short.
+    const auto repeats_soon = [&](Array array) {
+      return 2 * b_.bytes[array] <= b_.bytes[kOut] && rows * cols == 1 &&
+             b_.whole_run(array, kBatch) * size_ < 4 * kKB;
+    };
+    style[kPackA] = cols > 8 || repeats_soon(kA), style[kPackB] = rows > 8 || repeats_soon(kB);
   } else if (b_.form == Form::kCopy) {
     style[kCover] = 256;
   }

@@ -85,6 +85,26 @@ class Counter {
            first_stride(array, group) == pixel_bytes;
   }
 
+  bool is_elementwise() const {
+    return b_.form == Form::kLanes && b_.total[kRows] * b_.total[kCols] * b_.total[kSum] == 1;
+  }
+
+  // In an elementwise product: the elements in a row that share one value of a factor, and the
+  // blocks in a row that share one packed block of it.
+  std::pair<double, double> repeats(Array array) const {
+    double elements = 1, blocks = 1;
+    if (!is_elementwise() || array == kOut) return {elements, blocks};
+    for (const Loop& loop : b_.loops) {
+      if (loop.block > 1 && loop.stride[array] != 0) break;
+      elements *= loop.block;
+    }
+    for (const Loop& loop : b_.loops) {
+      if (loop.block < loop.extent && loop.stride[array] != 0) break;
+      blocks *= ceil_div(loop.extent, loop.block);
+    }
+    return {elements, blocks};
+  }
+
   void count_products() {
     const Form form = b_.form;
     const Tiling tiling = tile_block(b_, count_[kRows], count_[kCols], b_.tile_cols);
@@ -125,6 +145,9 @@ class Counter {
       counts[form == Form::kDot ? kDotTiles : kLanesTiles] = items * passes * tiling.tiles;
       counts[form == Form::kDot ? kFolds : kLanesStores] = items * passes * results;
       counts[kVectorLoads] = loads * (tiling.row_loads + tiling.col_loads);
+      if (is_elementwise() && count_[kBatch] >= 8 * lanes) {
+        for (Weight shared : {kRuns, kLanesTiles, kLanesStores}) counts[shared] /= kLoneVectors;
+      }
       if (form == Form::kDot && length % lanes)
         counts[kPartialLoads] = items * runs * (tiling.row_loads + tiling.col_loads);
       if (b_.in_place[kA]) counts[kUnalignedLoads] += loads * tiling.row_loads;
@@ -172,8 +195,12 @@ class Counter {
   // To or from a buffer that is contiguous along `group`.
   void count_copies(Array array, Group group, double elements) {
     const double size = size_of(b_.dtype[array]), run = b_.block_run(array, group);
+    const auto [filled, kept] = repeats(array);
+    elements /= kept;
     const auto [along, cross] = run > 1 ? std::pair(1.0, 1.0) : transposed_shape(array, group);
-    if (run > 1) {
+    if (filled > 1 && size < 16) {
+      counts[kPieces] += 2 * elements / filled, counts[kMovedBytes] += elements * size / 2;
+    } else if (run > 1) {
       counts[kPieces] += elements / run, counts[kMovedBytes] += elements * size;
     } else if (size < 16 && std::min(along, cross) * size >= 16) {
       // The last 16 bytes of a row overlap the ones before, and a narrow group fills half a vector.
@@ -220,6 +247,10 @@ class Counter {
 
     const double bytes = b_.bytes[array], run = b_.block_run(array) * size_of(b_.dtype[array]);
     if (bytes < 64 << 10) return;
+    if (is_elementwise() && !b_.in_place[array]) {
+      const auto [filled, kept] = repeats(array);
+      passes = std::max(1.0, elements / (filled * kept) * size_of(b_.dtype[array]) / bytes);
+    }
     const double runs = passes * bytes / run;
     double lines = runs * (1 + (run - size_of(b_.dtype[array])) / 64);
     // Tiles that read a block in place visit its rows a little at a time, which prefetchers miss.

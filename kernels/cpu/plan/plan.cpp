@@ -43,7 +43,7 @@ bool is_worth_bypassing(const Blocking& b) {
   // As in the kernels: so many vectors are stored one after the other.
   const Index vector_bytes = machine().products->vector_bytes;
   const Index vectors = b.form == Form::kTile                  ? b.tile_cols
-                        : b.count(kRows) * b.count(kCols) == 1 ? 4
+                        : b.count(kRows) * b.count(kCols) == 1 ? kLoneVectors
                                                                : 1;
   const bool fills_lines = vector_bytes > 16 && vectors * vector_bytes % 64 == 0;
   return (b.form == Form::kTile || b.form == Form::kLanes) && writes_once && fills_lines &&

@@ -13,10 +13,26 @@ namespace {
 struct Candidate {
   Form form;
   bool swapped;
+  // Free modes count as batch modes, along which one operand repeats. A product with a broadcast
+  // factor then walks the other operand from end to end.
+  bool is_flat = false;
 };
-constexpr Candidate kCandidates[] = {{Form::kCopy, true}, {Form::kTile, false},
-                                     {Form::kTile, true}, {Form::kDot, false},
-                                     {Form::kDot, true},  {Form::kLanes, false}};
+constexpr Candidate kCandidates[] = {
+    {Form::kCopy, true}, {Form::kTile, false},  {Form::kTile, true},        {Form::kDot, false},
+    {Form::kDot, true},  {Form::kLanes, false}, {Form::kLanes, false, true}};
+
+Contraction flattened(Contraction c) {
+  for (std::vector<Mode>* modes : {&c.m, &c.n}) {
+    c.batch.insert(c.batch.end(), modes->begin(), modes->end());
+    modes->clear();
+  }
+  return c;
+}
+
+Blocking describe(const Contraction& c, const Candidate& candidate) {
+  return candidate.is_flat ? describe(flattened(c), candidate.form, candidate.swapped)
+                           : describe(c, candidate.form, candidate.swapped);
+}
 
 Index size(const std::vector<Mode>& modes) {
   Index product = 1;
@@ -34,6 +50,14 @@ bool is_worth_trying(const Candidate& candidate, const Contraction& c, Route rou
   if (!accepts(candidate, c)) return false;
   if (c.rhs_dtype == DType::kNone) return true;
   const Index m = size(c.m), n = size(c.n), k = size(c.k);
+  if (candidate.is_flat) {
+    // A tile keeps the factor of a long run in a register.
+    const auto is_long_run = [](const Mode& mode) {
+      return mode.lhs + mode.rhs == 1 && mode.extent >= 1024;
+    };
+    const std::vector<Mode>& free = m == 1 ? c.n : c.m;
+    return k == 1 && (m == 1) != (n == 1) && std::none_of(free.begin(), free.end(), is_long_run);
+  }
   switch (candidate.form) {
     case Form::kTile:
       return route != Route::kSmall;
@@ -52,7 +76,7 @@ std::vector<Blocking> describe_all(const Contraction& contraction, Route route) 
   blockings.reserve(4);
   for (const Candidate& candidate : kCandidates) {
     if (!is_worth_trying(candidate, contraction, route)) continue;
-    Blocking blocking = describe(contraction, candidate.form, candidate.swapped);
+    Blocking blocking = describe(contraction, candidate);
     blocking.choice = &candidate - kCandidates;
     if (route == Route::kFastest || route_of(blocking) == route)
       blockings.push_back(std::move(blocking));
@@ -116,6 +140,7 @@ std::size_t cheapest(std::vector<Blocking>& blockings, double least_for_search =
 // in the order of its memory. Returns the modes' former strides, fastest first.
 std::vector<Index> lay_out_for(const Candidate& candidate, Contraction& c) {
   const bool lhs_is_larger = size(c.m) >= size(c.n);
+  if (candidate.is_flat) c = flattened(c);
   struct Ordered {
     std::vector<Mode>* modes;
     Index Mode::* leader;
@@ -159,7 +184,7 @@ std::vector<Index> faster_layout(const Contraction& contraction) {
     if (!is_worth_trying(candidate, contraction, Route::kFastest)) continue;
     Contraction changed = contraction;
     orders.push_back(lay_out_for(candidate, changed));
-    blockings.push_back(describe(changed, candidate.form, candidate.swapped));
+    blockings.push_back(describe(changed, candidate));
   }
   const std::size_t best = cheapest(blockings, kSearchAll);
   return blockings[best].cycles < least ? orders[best] : std::vector<Index>{};
@@ -183,8 +208,7 @@ Blocking chosen_blocking(const Contraction& contraction, Choice choice) {
   if (choice < 0 || position >= std::size(kCandidates) ||
       !accepts(kCandidates[position], contraction))
     return choose_blocking(contraction, Route::kFastest);
-  Blocking blocking =
-      describe(contraction, kCandidates[position].form, kCandidates[position].swapped);
+  Blocking blocking = describe(contraction, kCandidates[position]);
   Blocker blocker(blocking);
   Style style = blocker.usual_style();
   for (std::size_t i = 0; i < std::size(kSettings); ++i) {

@@ -85,17 +85,17 @@ template <class T>
 void fill_runs(const Copy& shared, const char* source, char* target, Lookahead& ahead) {
   const Copy copy = shared;  // stores cannot alias this one
   const Index bytes = copy.piece_bytes;
+  const Index whole = bytes / kVectorBytes * kVectorBytes, rest = bytes - whole;
   for (Index o = 0; o < copy.outer.size; ++o) {
-    for (Index c = 0; c < copy.cross.size; ++c) {
-      for (Index i = 0; i < copy.inner.size; ++i) {
-        const Offsets outer = copy.outer.at[o], cross = copy.cross.at[c], inner = copy.inner.at[i];
-        const auto value =
-            splat<Vector<T>>(load<T>(source + outer.source + cross.source + inner.source));
-        char* const to = target + outer.target + cross.target + inner.target;
-        advance(ahead, 4 + bytes / 32);
-        Index at = 0;
-        for (; at + kVectorBytes <= bytes; at += kVectorBytes) store(to + at, value);
-        if (at < bytes) store_first(to + at, value, bytes - at);
+    for (Index i = 0; i < copy.inner.size; ++i) {
+      const char* const from = source + copy.outer.at[o].source + copy.inner.at[i].source;
+      char* const first = target + copy.outer.at[o].target + copy.inner.at[i].target;
+      advance(ahead, copy.cross.size * (2 + bytes / 32));
+      for (Index c = 0; c < copy.cross.size; ++c) {
+        const auto value = splat<Vector<T>>(load<T>(from + copy.cross.at[c].source));
+        char* const to = first + copy.cross.at[c].target;
+        DOTGEN_ROLLED for (Index at = 0; at < whole; at += kVectorBytes) store(to + at, value);
+        if (rest) store_first(to + whole, value, rest);
       }
     }
   }

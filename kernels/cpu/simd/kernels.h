@@ -101,6 +101,8 @@ using Kernel = void (*)(const Product&, const Patch&, const Pointers&);
 // vectors. If a shape exists, so does every smaller one.
 using FindKernel = Kernel (*)(Form, Arithmetic, int rows, int cols);
 constexpr int kMaxTileRows = 8, kMaxTileCols = 4;
+// A kLanes kernel of one row and one column takes this many vectors at a time.
+constexpr int kLoneVectors = 4;
 
 struct Products {
   Index vector_bytes;

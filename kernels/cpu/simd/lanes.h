@@ -103,10 +103,10 @@ void lanes(const Product& shared, const Patch& patch, const Pointers& at) {
       }
       Index lane = patch.batch.begin * A::kSize;
       if constexpr (R * C == 1) {
-        for (; lane + 4 * kVectorBytes <= end; lane += 4 * kVectorBytes) {
-          advance(ahead, 4 * vector_cycles);
-          lanes_at<A, R, C, 4>(arithmetic, product, runs, grid, c, accumulate, bypasses, lane,
-                               kVectorBytes);
+        for (; lane + kLoneVectors * kVectorBytes <= end; lane += kLoneVectors * kVectorBytes) {
+          advance(ahead, kLoneVectors * vector_cycles);
+          lanes_at<A, R, C, kLoneVectors>(arithmetic, product, runs, grid, c, accumulate, bypasses,
+                                          lane, kVectorBytes);
         }
       }
       for (; lane < end; lane += kVectorBytes) {
