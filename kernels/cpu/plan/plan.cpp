@@ -50,10 +50,19 @@ bool is_worth_bypassing(const Blocking& b) {
          std::all_of(b.loops.begin(), b.loops.end(), starts_lines);
 }
 
+// From L3 the processor fetches long runs by itself, and asking for them too costs a quarter more.
+// The blocks are still cut as if the lines were asked for, which picks better than the other way.
+Blocking without_needless_fetches(Blocking b) {
+  if (3 * (b.bytes[kA] + b.bytes[kB] + b.bytes[kOut]) > machine().l3_bytes) return b;
+  for (Array array : {kA, kB, kOut})
+    b.is_fetched[array] = b.is_fetched[array] && b.block_run(array) * size_of(b.dtype[array]) < 512;
+  return b;
+}
+
 }  // namespace
 
 Plan::Plan(const Contraction& contraction, Blocking chosen)
-    : blocking(std::move(chosen)),
+    : blocking(without_needless_fetches(std::move(chosen))),
       schedule(make_schedule(blocking)),
       blocks(blocking, contraction),
       outer(blocking, {kCols, kBatch}),
