@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <utility>
 
 #include "machine.h"
 
@@ -79,12 +80,19 @@ Transfer::Transfer(Direction direction, std::vector<Leg> legs, const Panels& pan
   const Moves& moves = *machine().moves;
   convert_ =
       gathers ? moves.convert(array_dtype, buffer_dtype) : moves.convert(buffer_dtype, array_dtype);
-  if (is_one_run_) {
-    kernel_ = nullptr;
-    elements_ = copy_.piece_bytes / size;
-  } else {
+  if (!is_one_run_ && !(moves_runs_ && copy_.piece_bytes >= (gathers ? 256 : 1024))) {
     staging_bytes_ = elements * size;
+    return;
   }
+  for (std::vector<Offsets>* table : {&inner_, &cross_, &outer_}) {
+    for (Offsets& at : *table) {
+      Index& offset = gathers ? at.target : at.source;
+      offset = offset / size * size_of(buffer_dtype);
+    }
+  }
+  copy_.convert = std::exchange(convert_, nullptr), copy_.piece_elements = copy_.piece_bytes / size;
+  kernel_ = moves.converted_runs;
+  moves_runs_ = is_one_run_ = false;
 }
 
 void Transfer::plan_dense(Axes axes, Index size, Direction direction) {

@@ -38,7 +38,7 @@ class Transfer {
   Index staging_bytes() const { return staging_bytes_; }
 
   // Whether the block in the array is byte for byte what the buffer would hold.
-  bool is_identity() const { return is_one_run_ && !convert_; }
+  bool is_identity() const { return is_one_run_; }
 
   // Whether the array takes the buffer's bytes in runs long enough to be worth a call each.
   bool has_long_runs() const {
@@ -59,14 +59,14 @@ class Transfer {
 
   void gather(const char* array, char* staging, char* buffer, Lookahead& ahead) const {
     if (!convert_) return kernel_(copy_, array, buffer, ahead);
-    if (kernel_) kernel_(copy_, array, staging, ahead);
-    convert_(kernel_ ? staging : array, buffer, elements_);
+    kernel_(copy_, array, staging, ahead);
+    convert_(staging, buffer, elements_);
   }
 
   void scatter(const char* buffer, char* staging, char* array, Lookahead& ahead) const {
     if (!convert_) return kernel_(copy_, buffer, array, ahead);
-    convert_(buffer, kernel_ ? staging : array, elements_);
-    if (kernel_) kernel_(copy_, staging, array, ahead);
+    convert_(buffer, staging, elements_);
+    kernel_(copy_, staging, array, ahead);
   }
 
  private:
@@ -77,10 +77,10 @@ class Transfer {
   void plan_panels(Axes axes, Index size, const Panels& panels);
   void finish(Axes rest, bool transposes, Direction direction);
 
-  CopyKernel kernel_ = nullptr;  // null where the conversion can use the array itself
+  CopyKernel kernel_ = nullptr;
   Copy copy_{};
   bool moves_runs_ = false, is_one_run_ = false;
-  Convert convert_ = nullptr;
+  Convert convert_ = nullptr;  // through staging; long runs are converted by the kernel instead
   Index elements_ = 0, staging_bytes_ = 0;
   std::vector<Offsets> inner_{{0, 0}}, cross_{{0, 0}}, outer_{{0, 0}};
   std::vector<Index> lengths_;

@@ -70,21 +70,44 @@ DOTGEN_INLINE To converted(From value) {
   }
 }
 
+#if defined(__AVX2__)
+// Converts one vector of floats to float16, or from either half type.
+template <class From, class To>
+DOTGEN_INLINE void convert_vector(const char* source, char* target) {
+  using Words = Vector<uint32_t>;
+#if defined(__AVX512F__)  // with no mask, GCC 12 warns of its own header
+  if constexpr (std::is_same_v<To, Float16>) {
+    store(target, _mm512_maskz_cvtps_ph(0xffff, load<__m512>(source), _MM_FROUND_TO_NEAREST_INT));
+  } else if constexpr (std::is_same_v<From, Float16>) {
+    store(target, _mm512_maskz_cvtph_ps(0xffff, load<__m256i>(source)));
+  } else {
+    store(target, Words(_mm512_maskz_cvtepu16_epi32(0xffff, load<__m256i>(source))) << 16);
+  }
+#else
+  if constexpr (std::is_same_v<To, Float16>) {
+    store(target, _mm256_cvtps_ph(load<__m256>(source), _MM_FROUND_TO_NEAREST_INT));
+  } else if constexpr (std::is_same_v<From, Float16>) {
+    store(target, _mm256_cvtph_ps(load<__m128i>(source)));
+  } else {
+    store(target, Words(_mm256_cvtepu16_epi32(load<__m128i>(source))) << 16);
+  }
+#endif
+}
+#endif
+
 template <class From, class To>
 void convert(const char* __restrict source, char* __restrict target, Index count) {
-  Index i = 0;
-#if defined(__F16C__)
-  if constexpr (std::is_same_v<From, Float16> && std::is_same_v<To, float>) {
-    for (; i + 8 <= count; i += 8)
-      store(target + 4 * i, _mm256_cvtph_ps(load<__m128i>(source + 2 * i)));
-  } else if constexpr (std::is_same_v<To, Float16>) {
-    for (; i + 8 <= count; i += 8) {
-      store(target + 2 * i,
-            _mm256_cvtps_ph(load<__m256>(source + 4 * i), _MM_FROUND_TO_NEAREST_INT));
+#if defined(__AVX2__)
+  if constexpr (std::is_same_v<To, Float16> || (kIsHalf<From> && std::is_same_v<To, float>)) {
+    // The last vector overlaps the one before, so a short run has no slow end.
+    if (const Index last = count - kVectorBytes / 4; last >= 0) {
+      for (Index i = 0; i < last; i += kVectorBytes / 4)
+        convert_vector<From, To>(source + i * sizeof(From), target + i * sizeof(To));
+      return convert_vector<From, To>(source + last * sizeof(From), target + last * sizeof(To));
     }
   }
 #endif
-  for (; i < count; ++i) {
+  for (Index i = 0; i < count; ++i) {
     store(target + i * sizeof(To), converted<To>(load<From>(source + i * sizeof(From))));
   }
 }

@@ -81,6 +81,20 @@ CopyKernel find_runs(Index piece_bytes) {
   }
 }
 
+void convert_runs(const Copy& shared, const char* source, char* target, Lookahead& ahead) {
+  const Copy copy = shared;  // stores cannot alias this one
+  for (Index o = 0; o < copy.outer.size; ++o) {
+    for (Index c = 0; c < copy.cross.size; ++c) {
+      for (Index i = 0; i < copy.inner.size; ++i) {
+        const Offsets outer = copy.outer.at[o], cross = copy.cross.at[c], inner = copy.inner.at[i];
+        advance(ahead, 8 + copy.piece_bytes / 16);
+        copy.convert(source + outer.source + cross.source + inner.source,
+                     target + outer.target + cross.target + inner.target, copy.piece_elements);
+      }
+    }
+  }
+}
+
 template <class T>
 void fill_runs(const Copy& shared, const char* source, char* target, Lookahead& ahead) {
   const Copy copy = shared;  // stores cannot alias this one

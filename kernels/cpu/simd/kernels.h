@@ -118,18 +118,21 @@ struct OffsetTable {
   Index size;
 };
 
+using Convert = void (*)(const char* source, char* target, Index count);
+
 // Moves one piece for each triple of entries, whose offsets add up.
 struct Copy {
   OffsetTable inner, cross, outer;
   Index piece_bytes;
   const Index* lengths;  // for each inner entry, where the pieces differ in size
+  Convert convert;       // for `converted_runs`, whose pieces have this many elements
+  Index piece_elements;
 };
 
 // A transpose between this many pixels or more, of up to four channels, has kernels of its own.
 constexpr Index kFewestPixels = 16;
 
 using CopyKernel = void (*)(const Copy&, const char* source, char* target, Lookahead&);
-using Convert = void (*)(const char* source, char* target, Index count);
 // Turns `groups` x terms x `width` narrow elements into `groups` x `width` lanes. Returns whether
 // the block needs the arithmetic that keeps subnormals.
 using Condense = bool (*)(const char* source, char* target, Index groups, Index width);
@@ -139,6 +142,7 @@ using Finish = void (*)(const Epilogue&, const char* sums, const char* addend, c
 
 struct Moves {
   CopyKernel (*runs)(Index piece_bytes);  // 0 if the lengths differ
+  CopyKernel converted_runs;
   // For a copy whose inner entries are neighbours in the target, and cross entries in the source.
   CopyKernel (*transpose)(const Copy&);
   // For a copy whose pieces each repeat one element of this size.

@@ -9,8 +9,8 @@
 namespace dotgen {
 namespace {
 
-constexpr Moves kMoves{find_runs,     find_transpose, find_fill,     find_convert,
-                       find_condense, find_finish,    find_conjugate};
+constexpr Moves kMoves{find_runs,    convert_runs,  find_transpose, find_fill,
+                       find_convert, find_condense, find_finish,    find_conjugate};
 
 }  // namespace
 }  // namespace dotgen
