@@ -12,6 +12,7 @@ from pathlib import Path
 
 from bench import engines, report, runner
 from bench.cases import Case
+from bench.records import Record
 from bench.scores import Race, has_fault, ratios, roofline
 from bench.selection import SUITES, select
 from dotgen import DotgenError
@@ -89,8 +90,13 @@ def _race(
     if not cases:
         return None, {}, [], False
     has_large = any(case.bytes > _TINY_BYTES for case in cases)
-    ceilings = roofline(runner.run_module(runner.FOLDER / "test_ceilings.py", settings) if has_large else [])
+
+    def probe() -> list[Record]:
+        return runner.run_module(runner.FOLDER / "test_ceilings.py", settings) if has_large else []
+
+    before = probe()
     race = runner.race(cases, names, settings, rounds, _RACE_SECONDS)
+    ceilings = roofline(before + probe())
     sections = [report.summary(race), *report.suite_tables(race, ceilings), *report.faults(race)]
     failed = any(has_fault(row["dotgen"]) for row in race.rows.values())
     return race, report.facts(race, ceilings), sections, failed

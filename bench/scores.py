@@ -45,7 +45,11 @@ class Roofline(NamedTuple):
 
 
 def roofline(ceilings: Sequence[Record]) -> Roofline:
-    rates = {record.name: record.info["work"] / record.seconds for record in ceilings if record.seconds}
+    """Take the highest rate that was reached for each: a busy spell only lowers them."""
+    rates: dict[str, float] = {}
+    for record in ceilings:
+        if record.seconds:
+            rates[record.name] = max(rates.get(record.name, 0), record.info["rate"])
     copy = rates.pop("copy", None)
     return Roofline({name.removeprefix("gemm[").removesuffix("]"): x for name, x in rates.items()}, copy)
 

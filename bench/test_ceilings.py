@@ -24,7 +24,7 @@ def test_gemm(benchmark, device, dtype, seconds):
     out = a.dot(b)  # BLAS or cuBLAS. CuPy's matmul would widen float16.
     place.wait()
     time_warm(benchmark, lambda: (a.dot(b, out=out), place.wait()), 8 * seconds)
-    benchmark.extra_info["work"] = 2 * side**3
+    benchmark.extra_info["rate"] = 2 * side**3 / benchmark.stats.stats.min
 
 
 def test_copy(benchmark, device, seconds):
@@ -38,4 +38,4 @@ def test_copy(benchmark, device, seconds):
         parts = np.array_split(target, cores()), np.array_split(source, cores())
         with ThreadPoolExecutor(cores()) as pool:
             time_warm(benchmark, lambda: list(pool.map(np.copyto, *parts)), 4 * seconds)
-    benchmark.extra_info["work"] = 2 * source.nbytes  # read and written
+    benchmark.extra_info["rate"] = 2 * source.nbytes / benchmark.stats.stats.min  # read and written
