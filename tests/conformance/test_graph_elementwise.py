@@ -47,8 +47,10 @@ def numpys(op, operands):
 
 def assert_close(got, want, op):
     assert got.dtype == want.dtype, op
-    if want.dtype.kind in "biu" or op == "floor_divide":
+    if want.dtype.kind in "biu":
         np.testing.assert_array_equal(got, want, op)
+    elif op == "floor_divide":  # widened, since NumPy 2.0 does not match bfloat16's nans
+        np.testing.assert_array_equal(got.astype(float), want.astype(float), op)
     else:
         tolerance = 8e-3 if want.dtype == BFLOAT16 else {2: 1e-3, 4: 2e-6, 8: 1e-14}[want.real.dtype.itemsize]
         wide = complex if want.dtype.kind == "c" else float
