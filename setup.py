@@ -29,8 +29,8 @@ def extension(name: str, folder: str) -> Extension:
     return Extension(
         name,
         sources=sorted(map(str, Path(folder).rglob("*.cpp"))),
-        depends=sorted(map(str, Path(folder).rglob("*.h"))),
-        include_dirs=[folder, numpy.get_include()],
+        depends=sorted(map(str, Path("kernels").rglob("*.h"))),
+        include_dirs=[folder, "kernels", numpy.get_include()],
         extra_compile_args=FLAGS,
         extra_link_args=["-pthread"],
         language="c++",

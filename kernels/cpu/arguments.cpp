@@ -70,6 +70,7 @@ const char* fault_in(const Contraction& c) {
 }  // namespace
 
 int read_contraction(PyObject* encoded, void* contraction) {
+  if (!make_thread_data(prepare_thread)) return 0;
   if (!PyTuple_Check(encoded)) return refuse("a contraction must be a tuple");
   Contraction& c = *static_cast<Contraction*>(contraction);
   Epilogue& e = c.epilogue;

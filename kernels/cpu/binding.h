@@ -7,6 +7,8 @@
 #include <memory>
 
 #include "step.h"
+#include "thread_data.h"
+#include "threads.h"
 
 namespace dotgen {
 
@@ -24,6 +26,7 @@ bool run_without_gil(void (*work)(const void*), const void* context);
 template <class Work>
 bool run_guarded(double seconds, const Work& work) {
   constexpr double kShortSeconds = 10e-6;
+  if (!make_thread_data(prepare_thread)) return false;
   if (seconds >= kShortSeconds) {
     return run_without_gil([](const void* w) { (*static_cast<const Work*>(w))(); }, &work);
   }

@@ -111,7 +111,7 @@ std::shared_ptr<const Step> step_of(PyObject* object) {
 }  // namespace dotgen
 
 PyMODINIT_FUNC PyInit__native() {
-  dotgen::prepare_thread();
+  if (!dotgen::make_thread_data(dotgen::prepare_thread)) return nullptr;
   PyObject* module = PyModule_Create(&dotgen::definition);
   if (module && !dotgen::fill(module)) Py_CLEAR(module);
   return module;

@@ -7,6 +7,7 @@
 #include <new>
 
 #include "problem.h"
+#include "thread_data.h"
 
 namespace dotgen {
 namespace {
@@ -132,6 +133,7 @@ PyObject* call_anneal(PyObject* args) {
 
 template <PyObject* (*call)(PyObject*)>
 PyObject* guarded(PyObject*, PyObject* args) {
+  if (!make_thread_data()) return nullptr;
   try {
     return call(args);
   } catch (const PythonError&) {

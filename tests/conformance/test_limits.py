@@ -2,7 +2,9 @@
 
 import os
 import resource
+import threading
 import time
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -115,9 +117,42 @@ def test_a_thread_that_finds_room_for_its_stack_alone_does_not_end_the_process()
     run_isolated(start_threads_with_little_memory, **settings)
 
 
+def call_from_a_new_thread_with_no_memory():
+    a = np.ones((300, 300), "float32")
+    plan, out = dotgen.plan("ij,jk->ik", a, a), np.empty_like(a)
+    plan(a, a, out=out)
+    hoard, outcomes = [None] * 10**6, []
+
+    def call():
+        places = iter(range(len(hoard)))
+        with memory_capped(2**25):
+            for size in (2**20, 2**12, 64, 8):
+                with suppress(MemoryError):
+                    for place in places:
+                        hoard[place] = np.empty(size, "uint8")
+            try:
+                plan(a, a, out=out)
+            except MemoryError:
+                hoard.clear()
+                outcomes.append("refused")
+        outcomes.append((plan(a, a) == 300).all())
+
+    thread = threading.Thread(target=call)
+    thread.start()
+    thread.join()
+    assert outcomes == ["refused", True]
+
+
+@needs_linux
+def test_a_threads_first_call_with_no_memory_left_does_not_end_the_process():
+    pytest.importorskip("dotgen._native")
+    run_isolated(call_from_a_new_thread_with_no_memory, OPENBLAS_NUM_THREADS="1")
+
+
 @needs_linux
 def test_a_failed_allocation_raises_memory_error_and_the_next_call_works():
-    # Without the setting, malloc keeps what was freed, and no allocation would fail.
-    run_isolated(
-        run_out_of_memory, ["packed", "", "stream", "small", "numpy"], MALLOC_MMAP_THRESHOLD_="65536"
-    )
+    settings = {
+        "MALLOC_MMAP_THRESHOLD_": "65536",  # or malloc keeps what was freed, and no allocation fails
+        "OPENBLAS_NUM_THREADS": "1",  # with threads it allocates in each call, and exits if it cannot
+    }
+    run_isolated(run_out_of_memory, ["packed", "", "stream", "small", "numpy"], **settings)

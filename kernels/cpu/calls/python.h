@@ -36,6 +36,7 @@ inline Owned shared(PyObject* object) { return Owned(Py_NewRef(object)); }
 // Returns what `body` returns, or null with the Python error that stands for what it threw.
 template <class Body>
 PyObject* guarded(const Body& body) {
+  if (!make_thread_data(prepare_thread)) return nullptr;
   try {
     return body();
   } catch (const PythonError&) {
