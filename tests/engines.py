@@ -8,7 +8,7 @@ import pytest
 
 import dotgen
 
-CPU_ROUTES = ("numpy", "blas", "packed", "small", "stream")
+CPU_ROUTES = ("numpy", "blas", "permute-blas", "packed", "small", "stream")
 
 
 class Engine:
@@ -47,7 +47,7 @@ class Engine:
 
 def available(name):
     """Return the engine, or skip the test if this installation lacks it."""
-    if name in ("packed", "small", "stream") and find_spec("dotgen._native") is None:
+    if name in ("permute-blas", "packed", "small", "stream") and find_spec("dotgen._native") is None:
         pytest.skip("the CPU extension is not built")
     if name.startswith("cuda") and not shutil.which("g++"):
         pytest.skip("the emulator needs g++")

@@ -52,6 +52,9 @@ class Backend(Protocol):
     @property
     def layout_advisor(self) -> Advisor | None: ...
 
+    def frugal(self) -> "Backend":
+        """Return the backend to select routes with when memory is short."""
+
     def select(self, work: Work, forced: str | None = None, tune: bool = False) -> Route:
         """Return the route named `forced` if it accepts the work, and otherwise the fastest."""
 

@@ -60,6 +60,7 @@ SUITED = {
     PUBLIC: (CHAIN,),
     "numpy": (TENSOR, DOTS, PERMUTATION, ELEMENTWISE),
     "blas": (GEMM,),
+    "permute-blas": (TENSOR,),
     "packed": (GEMM, TENSOR),
     "small": (TINY, SKINNY),
     "stream": (DOTS, OUTER, PERMUTATION),

@@ -90,14 +90,29 @@ def fit(
     The order gains whatever cuts it needs, and with a budget it is improved around them.
     """
     asked = asked if asked == inf else min(asked, MAX_ROOM)
+    if asked < SMALL_ROOM:
+        backend = backend.frugal()
     fitted = _compile(graph, order, backend, asked)
     if fitted is None or not is_within(fitted.program, asked, min(asked, ALWAYS_FREE)):
         room = min(asked, free_room(graph, backend) if here else MAX_ROOM)
         if fitted is None or fitted.working_bytes > room:
-            fitted = _cut(graph, order, backend, room, budget, most_seconds)
+            backend = backend.frugal()
+            fitted = _with_less_scratch(graph, fitted, backend, room) or _cut(
+                graph, order, backend, room, budget, most_seconds
+            )
         asked = room
     tuned = _compile(graph, fitted.order, backend, asked, tune=True) if tune else None
     return tuned if tuned and tuned.working_bytes <= asked else fitted
+
+
+def _with_less_scratch(
+    graph: CallGraph, fitted: Fitted | None, frugal: Backend, room: float
+) -> Fitted | None:
+    """Return the same order on the frugal backend's routes, if that is enough to fit."""
+    if fitted is None or fitted.working_bytes - greediest_route(fitted.program).scratch_bytes > room:
+        return None
+    fitted = _compile(graph, fitted.order, frugal, room)
+    return fitted if fitted and fitted.working_bytes <= room else None
 
 
 def _cut(

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.arrays import values
-from tests.engines import available
+from tests.engines import CPU_ROUTES, available
 from tests.reference import BFLOAT16, FLOATS, HALVES, INTEGERS, assert_same, check
 
 # Batch, m, n and k: a dot, an outer product, matrix times vector both ways, tiny products and large ones.
@@ -13,7 +13,7 @@ SHAPES = [(1, 1, 1, 70), (1, 37, 21, 1), (1, 45, 1, 67), (1, 1, 45, 67), (19, 3,
 PRODUCT = "bmk,bkn->bmn"
 
 
-@pytest.fixture(params=["native", "numpy", "blas", "packed", "small", "stream", "cuda"])
+@pytest.fixture(params=["native", *CPU_ROUTES, "cuda"])
 def route(request):
     return available(request.param)
 

@@ -1,10 +1,12 @@
 import pytest
 
+import dotgen
 from dotgen import dispatch
-from dotgen.backends.cpu import blas
+from dotgen.backends.cpu import backend, blas
+from dotgen.backends.cpu.backend import CpuBackend
 from tests import reference
 from tests.arrays import values
-from tests.engines import Engine
+from tests.engines import Engine, available
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
@@ -18,3 +20,58 @@ def test_a_long_product_is_cut_into_calls(monkeypatch, spec, batch, order):
     assert engine.plan(spec, a, b).steps[0].route == "blas"
     reference.check(engine.einsum, spec, a, b, order=order)
     dispatch.clear_caches()
+
+
+@pytest.mark.parametrize(
+    ("spec", "copied"),
+    [
+        ("aebf,efcd->abcd", {"lhs"}),
+        ("abef,fdec->abcd", {"rhs"}),
+        ("abef,efcd->acbd", {"out"}),
+        ("abfe,efcd->abcd", {"rhs"}),  # each is a matrix, but they disagree on the order of the sum
+        ("aebf,fdec->badc", {"lhs", "rhs"}),
+        ("aezbf,fdecz->czabd", {"lhs", "rhs", "out"}),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
+def test_only_the_arrays_in_the_way_are_copied(monkeypatch, spec, copied, dtype):
+    engine, seen = available("permute-blas"), set()
+    extents = dict(zip("abcdefz", (9, 8, 3, 5, 7, 6, 2), strict=True))
+    a, b = (values(0, [extents[x] for x in term], dtype) for term in spec.split("->")[0].split(","))
+    bind = CpuBackend.bind
+
+    def spy(self, route):
+        seen.update(copy.array for copy in route.config.copies)
+        return bind(self, route)
+
+    monkeypatch.setattr(CpuBackend, "bind", spy)
+    dispatch.clear_caches()
+    reference.check(engine.einsum, spec, a, b, order="C")
+    assert seen == copied
+
+
+def plan_of_side(side, **options):
+    available("permute-blas")
+    return dotgen.plan("aebf,fdec->acbd", *[(side,) * 4] * 2, shapes=True, **options)
+
+
+@pytest.fixture
+def at_any_length(monkeypatch):
+    """With many cores the extension would be done too soon for BLAS to be tried."""
+    monkeypatch.setattr(backend, "_LEAST_FOR_BLAS", backend._LEAST_FOR_BLAS._replace(seconds=0))
+
+
+def test_copies_count_in_the_peak_and_are_bounded(at_any_length):
+    plan = plan_of_side(48)
+    assert plan.steps[0].route == "permute-blas"
+    assert plan.peak_bytes >= 3 * 8 * 48**4
+    assert plan_of_side(64).steps[0].route == "packed"
+
+
+@pytest.mark.parametrize(
+    ("room", "route"), [(0, "packed"), (40 * 2**20, "packed"), (200 * 2**20, "permute-blas")]
+)
+def test_a_memory_limit_drops_the_copies_before_it_slices(at_any_length, room, route):
+    plan = plan_of_side(48, max_bytes=8 * 48**4 + room)
+    assert [step.route for step in plan.steps] == [route]
+    assert plan.slices == 1

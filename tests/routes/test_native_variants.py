@@ -39,14 +39,16 @@ def test_random_steps_are_exact_on_every_route(isa, threads):
     python("-m", "tests.routes.native_steps", str(seed), "350", isa=isa, threads=threads)
 
 
-def test_blas_takes_a_large_plain_product_and_on_the_baseline_a_smaller_one():
+def test_blas_takes_a_large_product_and_on_the_baseline_a_smaller_one():
     code = """if True:
         import dotgen
         for n in (2048, 512, 16):
             print(dotgen.plan("ik,kj->ij", (n, n), (n, n), shapes=True).steps[0].route)
+            print(dotgen.plan("aib,abj->ij", (4, n, n // 4), (4, n // 4, n), shapes=True).steps[0].route)
     """
-    assert python("-c", code, isa="baseline", threads=2).split() == ["blas", "blas", "packed"]
-    assert python("-c", code, isa="avx2", threads=2).split() == ["blas", "packed", "packed"]
+    on_blas, native = ["blas", "permute-blas"], ["packed"] * 2
+    assert python("-c", code, isa="baseline", threads=2).split() == on_blas * 2 + native
+    assert python("-c", code, isa="avx2", threads=2).split() == on_blas + native * 2
 
 
 def test_the_bits_do_not_depend_on_the_threads_asked_for():

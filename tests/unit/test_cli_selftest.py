@@ -34,6 +34,7 @@ def test_every_cpu_route_runs_in_the_dtypes_that_it_takes(capsys, monkeypatch):
     assert len(columns["cpu"]) == 15
     assert set(columns["numpy"]) == set(columns["einsum"]) == {"ok"}
     assert columns["blas"] == ("-",) * 11 + ("ok",) * 4
+    assert columns["permute-blas"] == (columns["blas"] if backend.HAS_EXTENSION else ("-",) * 15)
     assert {*columns["packed"], *columns["small"], *columns["stream"]} == {
         "ok" if backend.HAS_EXTENSION else "-"
     }

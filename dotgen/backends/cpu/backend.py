@@ -1,7 +1,7 @@
 """The CPU backend: which route takes a step."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,41 +14,79 @@ from dotgen.lowering.advice import Advisor
 from dotgen.lowering.contraction import Contraction, Work
 
 try:
-    from dotgen.backends.cpu import native
+    from dotgen.backends.cpu import native, permute_blas
 except ImportError:
     HAS_EXTENSION = False
 else:
     HAS_EXTENSION = True
 
-# The least rows, columns and terms, and the least seconds, of a GEMM that goes to BLAS. With AVX2 or
-# AVX-512 the packed route ties with OpenBLAS on Zen 4, but BLAS is tuned for every processor. Its threads
-# then spin for 100 ms on the next step's cores, so it gets only steps that take as long.
-_LEAST_FOR_BLAS, _LEAST_FOR_BASELINE_BLAS = (512, 0.1), (128, 0)
+
+class _Least(NamedTuple):
+    """What a step needs to go to BLAS."""
+
+    side: int  # rows, columns and terms
+    side_with_copies: int
+    seconds: float  # on the extension
+
+
+# With AVX2 or AVX-512 the packed route comes close to OpenBLAS on Zen, but BLAS is tuned for every
+# processor. Its threads then spin for 100 ms on the next step's cores, so it gets only steps that take
+# as long.
+_LEAST_FOR_BLAS, _LEAST_FOR_BASELINE_BLAS = _Least(512, 1024, 0.1), _Least(128, 256, 0)
 
 
 class CpuBackend:
     name = "cpu"
-    route_names: tuple[str, ...] = ("numpy", "blas", "packed", "small", "stream")
+    route_names: tuple[str, ...] = ("numpy", "blas", "permute-blas", "packed", "small", "stream")
     cache = native.CACHE if HAS_EXTENSION else Cache(2**20)
+
+    def __init__(self, may_copy: bool = True) -> None:
+        self._may_copy = may_copy
+
+    def frugal(self) -> "CpuBackend":
+        return CpuBackend(may_copy=False)
 
     @property
     def layout_advisor(self) -> Advisor | None:
         return native.ADVISOR if HAS_EXTENSION and forced_route() not in ("numpy", "blas") else None
 
     def select(self, work: Work, forced: str | None = None, tune: bool = False) -> Route:
-        if HAS_EXTENSION and isinstance(work, Contraction) and not _leaves_the_extension(work, forced):
-            return native.select(work, forced)
-        rates = self.rates(work.accumulator if isinstance(work, Contraction) else work.dtypes[-1])
-        seconds = 2e-5 + work.bytes_moved / rates.bytes
-        if isinstance(work, Contraction):
-            seconds += work.multiply_adds / rates.multiply_adds
-            if forced != "numpy" and blas.accepts(work):
-                return Route("blas", work, seconds)
-        return Route("numpy", work, 2 * seconds, fallback.scratch_bytes(work))
+        if not isinstance(work, Contraction):
+            return Route("numpy", work, 2 * (2e-5 + work.bytes_moved / self.rates(work.dtypes[-1]).bytes))
+        if forced == "numpy":
+            return self._on_numpy(work)
+        if not HAS_EXTENSION:
+            return self._on_blas(work) or self._on_numpy(work)
+        if forced == "blas" and (route := self._on_blas(work)):
+            return route
+        if forced == "permute-blas" and (route := permute_blas.select(work)):
+            return route
+        route = native.select(work, forced)
+        return route if forced else self._instead_of(route, work) or route
+
+    def _instead_of(self, route: Route, work: Contraction) -> Route | None:
+        """Return a route on BLAS, if that should take the step from the extension."""
+        least = _LEAST_FOR_BASELINE_BLAS if native.ISA == "baseline" else _LEAST_FOR_BLAS
+        # A chain's threads can take whole blocks only if all its steps are in the extension.
+        if work.is_serial or route.seconds < least.seconds or (side := min(work.sizes[1:])) < least.side:
+            return None
+        copies = self._may_copy and side >= least.side_with_copies
+        return self._on_blas(work) or (permute_blas.select(work) if copies else None)
+
+    def _on_blas(self, work: Contraction) -> Route | None:
+        if not blas.accepts(work):
+            return None
+        return Route("blas", work, blas.seconds(work, self.rates(work.accumulator)))
+
+    def _on_numpy(self, work: Contraction) -> Route:
+        seconds = 2 * blas.seconds(work, self.rates(work.accumulator))
+        return Route("numpy", work, seconds, fallback.scratch_bytes(work))
 
     def bind(self, route: Route) -> Launch:
         if route.name == "blas" and isinstance(route.work, Contraction):
             return blas.bind(route.work)
+        if route.name == "permute-blas":
+            return permute_blas.bind(route)
         if route.name != "numpy" and isinstance(route.work, Contraction):
             return native.bind(route.work, route.config)
         return fallback.bind(route.work)
@@ -70,16 +108,6 @@ class CpuBackend:
 
     def rates(self, dtype: DType) -> Rates:
         return native.rates(dtype) if HAS_EXTENSION else Rates(3.2e11 / max(4, dtype.itemsize), 2e10, 2e-7)
-
-
-def _leaves_the_extension(work: Contraction, forced: str | None) -> bool:
-    if forced is not None:
-        return forced == "numpy" or (forced == "blas" and blas.accepts(work))
-    side, seconds = _LEAST_FOR_BASELINE_BLAS if native.ISA == "baseline" else _LEAST_FOR_BLAS
-    # A chain's threads can take whole blocks only if all its steps are in the extension.
-    if work.is_serial or min(work.sizes[1:]) < side or not blas.accepts(work):
-        return False
-    return work.multiply_adds >= seconds * native.rates(work.accumulator).multiply_adds
 
 
 CPU = CpuBackend()

@@ -1,11 +1,14 @@
 """The BLAS route: steps whose strides already form a GEMM, through NumPy's matmul, with no copy."""
 
+from math import prod
+
 import numpy as np
 
 from dotgen.backends.cpu.memory import array_at
 from dotgen.backends.interface import Launch
 from dotgen.core import dtypes
 from dotgen.core.epilogue import PLAIN
+from dotgen.core.rates import Rates
 from dotgen.lowering.contraction import Contraction
 
 _BLAS_DTYPES = (dtypes.FLOAT32, dtypes.FLOAT64, *dtypes.COMPLEXES)
@@ -18,18 +21,21 @@ _LARGEST_INDEX = 2**31 - 1
 _WORK_PER_CALL, _FEWEST_ROWS_PER_CALL = 2**35, 1024
 
 
-def accepts(work: Contraction) -> bool:
+def accepts_numbers(work: Contraction) -> bool:
+    """Return whether BLAS could take the step, if its strides were others."""
     dtype = work.accumulator
     if dtype not in _BLAS_DTYPES or not dtype == work.lhs_dtype == work.out_dtype or work.rhs_dtype is None:
         return False
     if work.rhs_dtype != dtype or work.conjugate_lhs or work.conjugate_rhs:
         return False
-    if work.epilogue != PLAIN or work.addend_dtype is not None:
-        return False
-    if not len(work.m) == len(work.n) == len(work.k) == 1:
+    return work.epilogue == PLAIN and work.addend_dtype is None
+
+
+def accepts(work: Contraction) -> bool:
+    if not accepts_numbers(work) or not len(work.m) == len(work.n) == len(work.k) == 1:
         return False
     (m,), (n,), (k,) = work.m, work.n, work.k
-    may_be_unblocked = dtype == dtypes.FLOAT32 and m.extent * n.extent * k.extent <= _UNBLOCKED_WORK
+    may_be_unblocked = work.accumulator == dtypes.FLOAT32 and prod(work.sizes[1:]) <= _UNBLOCKED_WORK
     return (
         k.extent <= (_LONGEST_UNBLOCKED_SUM if may_be_unblocked else _LONGEST_SUM)
         and _is_matrix(m.extent, m.lhs, k.extent, k.lhs)
@@ -41,6 +47,10 @@ def accepts(work: Contraction) -> bool:
 def _is_matrix(rows: int, row_stride: int, columns: int, column_stride: int) -> bool:
     by_rows = column_stride == 1 and columns <= row_stride <= _LARGEST_INDEX
     return by_rows or (row_stride == 1 and rows <= column_stride <= _LARGEST_INDEX)
+
+
+def seconds(work: Contraction, rates: Rates) -> float:
+    return 2e-5 + work.bytes_moved / rates.bytes + work.multiply_adds / rates.multiply_adds
 
 
 def bind(work: Contraction) -> Launch:

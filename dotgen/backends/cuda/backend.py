@@ -48,6 +48,9 @@ class PlanningBackend:
         self.cache = Cache(properties.l2_bytes // 2)
         self.layout_advisor = None
 
+    def frugal(self) -> Backend:
+        return self
+
     def select(self, work: Work, forced: str | None = None, tune: bool = False) -> Route:
         return self._route(work, choose(work, Setting(self.properties), forced))
 
