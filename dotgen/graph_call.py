@@ -34,13 +34,14 @@ def prepare(
     outputs = build(parameters)
     outputs = expand_composites(optimize_graph(outputs) if optimize else outputs)
     strides, wanted = [layout.strides for layout in layouts], [c_strides(node.shape) for node in outputs]
-    compiled = compile_graph(parameters, strides, outputs, wanted, space.backend)
-    needed = peak_bytes(*compiled)
-    if space is not host.HOST:  # the results may come from torch's cache, which the backend cannot see
-        needed -= sum(result.nbytes for result in compiled.schedule.results)
-    if needed > ALWAYS_FREE and needed > (free := space.backend.free_bytes()):
-        raise out_of_memory("this call", needed, free)
-    return Executable(compiled, space)
+    for backend in (space.backend, space.backend.frugal()):
+        compiled = compile_graph(parameters, strides, outputs, wanted, backend)
+        needed = peak_bytes(*compiled)
+        if space is not host.HOST:  # the results may come from torch's cache, which the backend cannot see
+            needed -= sum(result.nbytes for result in compiled.schedule.results)
+        if needed <= ALWAYS_FREE or needed <= (free := backend.free_bytes()):
+            return Executable(compiled, space)
+    raise out_of_memory("this call", needed, free)
 
 
 _shared = lru_cache(maxsize=_CACHED_CALLS)(prepare)

@@ -1,7 +1,8 @@
+import numpy as np
 import pytest
 
 import dotgen
-from dotgen import dispatch
+from dotgen import dispatch, graph
 from dotgen.backends.cpu import backend, blas
 from dotgen.backends.cpu.backend import CpuBackend
 from tests import reference
@@ -75,3 +76,16 @@ def test_a_memory_limit_drops_the_copies_before_it_slices(at_any_length, room, r
     plan = plan_of_side(48, max_bytes=8 * 48**4 + room)
     assert [step.route for step in plan.steps] == [route]
     assert plan.slices == 1
+
+
+def test_copies_leave_room_for_the_buffers_of_blas(at_any_length, monkeypatch):
+    monkeypatch.setattr(CpuBackend, "free_bytes", lambda self: 300 * 2**20)
+    assert plan_of_side(48).steps[0].route == "packed"
+
+
+def test_a_graph_drops_the_copies_before_it_refuses(at_any_length, monkeypatch):
+    available("permute-blas")
+    monkeypatch.setattr(backend, "_FREE_FOR_COPIES", 0)
+    monkeypatch.setattr(CpuBackend, "free_bytes", lambda self: 2**26)
+    a = np.ones((40,) * 4)
+    assert (graph.jit(lambda x, y: dotgen.einsum("aebf,fdec->acbd", x, y))(a, a) == 1600).all()

@@ -55,8 +55,8 @@ def test_the_bits_do_not_depend_on_the_threads_asked_for():
     code = """if True:
         import hashlib, dotgen
         from tests.arrays import values
-        for shapes in [((3, 10**5), (2, 10**5)), ((60, 900), (50, 900)), ((300, 300), (300, 300))]:
-            a, b = (values(0, shape, "float32") for shape in shapes)
+        for m, n, k in [(3, 2, 10**5), (60, 50, 900), (300, 300, 300), (1700, 1700, 1700)]:
+            a, b = values(0, (m, k), "float32"), values(0, (n, k), "float32")
             print(hashlib.sha256(dotgen.einsum("ik,jk->ij", a, b).tobytes()).hexdigest())
     """
     one, every = (python("-c", code, isa=_native.ISA, threads=threads) for threads in (1, ""))

@@ -26,13 +26,15 @@ class _Least(NamedTuple):
 
     side: int  # rows, columns and terms
     side_with_copies: int
-    seconds: float  # on the extension
+    seconds: float  # at the peak rate, of which the extension reaches about 80%
 
 
 # With AVX2 or AVX-512 the packed route comes close to OpenBLAS on Zen, but BLAS is tuned for every
 # processor. Its threads then spin for 100 ms on the next step's cores, so it gets only steps that take
 # as long.
-_LEAST_FOR_BLAS, _LEAST_FOR_BASELINE_BLAS = _Least(512, 1024, 0.1), _Least(128, 256, 0)
+_LEAST_FOR_BLAS, _LEAST_FOR_BASELINE_BLAS = _Least(512, 1024, 0.08), _Least(128, 256, 0)
+# Beside the copies, OpenBLAS needs buffers of its own, and ends the process if it cannot get them.
+_FREE_FOR_COPIES = 2**30
 
 
 class CpuBackend:
@@ -61,17 +63,21 @@ class CpuBackend:
             return route
         if forced == "permute-blas" and (route := permute_blas.select(work)):
             return route
-        route = native.select(work, forced)
-        return route if forced else self._instead_of(route, work) or route
+        if forced is None and (route := self._if_blas_is_better(work)):
+            return route
+        return native.select(work, forced)
 
-    def _instead_of(self, route: Route, work: Contraction) -> Route | None:
-        """Return a route on BLAS, if that should take the step from the extension."""
+    def _if_blas_is_better(self, work: Contraction) -> Route | None:
         least = _LEAST_FOR_BASELINE_BLAS if native.ISA == "baseline" else _LEAST_FOR_BLAS
         # A chain's threads can take whole blocks only if all its steps are in the extension.
-        if work.is_serial or route.seconds < least.seconds or (side := min(work.sizes[1:])) < least.side:
+        if work.is_serial or (side := min(work.sizes[1:])) < least.side:
             return None
-        copies = self._may_copy and side >= least.side_with_copies
-        return self._on_blas(work) or (permute_blas.select(work) if copies else None)
+        if work.multiply_adds < least.seconds * native.rates(work.accumulator).multiply_adds:
+            return None
+        if route := self._on_blas(work):
+            return route
+        may_copy = self._may_copy and side >= least.side_with_copies
+        return permute_blas.select(work) if may_copy and self.free_bytes() >= _FREE_FOR_COPIES else None
 
     def _on_blas(self, work: Contraction) -> Route | None:
         if not blas.accepts(work):
