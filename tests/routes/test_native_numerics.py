@@ -180,3 +180,18 @@ def test_a_broadcast_factor_multiplies_every_element(shape, factor, dtype):
         wanted = np.einsum(f"abcd,{factor}->{output}", x, y)
         assert_same(dotgen.einsum(f"abcd,{factor}->{output}", x, y), wanted)
         assert_same(dotgen.einsum(f"{factor},abcd->{output}", y, x, order="C"), wanted)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64", "float32", "float64", "complex64", "complex128"])
+@pytest.mark.parametrize("rows", [1, 5])
+def test_rows_with_nothing_to_sum_end_where_they_should(rows, dtype):
+    """The lengths cover each remainder of four vectors, and rows of several blocks."""
+    lhs = values(0, (3, rows, 1), dtype, whole=True)
+    for length in (*range(96, 161), 2049, 4100):
+        rhs = fenced(3 * length * lhs.itemsize).view(dtype).reshape(3, length, 1)
+        rhs[...] = values(1, rhs.shape, dtype, whole=True)
+        store = np.full((3, rows, length + 1), 77, dtype)
+        arrays = Arrays(lhs, rhs, None, store[..., :-1])
+        run(describe(arrays, (1, 1, 1, 1), dtype), arrays, "stream")
+        assert (arrays.out == lhs * rhs.swapaxes(1, 2)).all(), length
+        assert (store[..., -1] == 77).all(), length

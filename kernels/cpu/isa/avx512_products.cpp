@@ -3,7 +3,7 @@
 
 namespace dotgen::avx512 {
 
-const Products products{kVectorBytes, find_kernel<>};
+const Products products{kVectorBytes, find_kernel<>, find_outer};
 
 }  // namespace dotgen::avx512
 #endif

@@ -2,6 +2,6 @@
 
 namespace dotgen::baseline {
 
-const Products products{kVectorBytes, find_kernel<>};
+const Products products{kVectorBytes, find_kernel<>, find_outer};
 
 }  // namespace dotgen::baseline

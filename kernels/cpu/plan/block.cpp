@@ -83,6 +83,11 @@ class BlockBuilder {
   std::vector<Call> calls() const {
     std::vector<Call> calls;
     if (b_.form == Form::kCopy) return calls;
+    if (b_.is_outer()) {
+      const Kernel kernel = machine().products->find_outer(numbers_.arithmetic);
+      const Patch all{{0, count_[kBatch]}, {0, count_[kRows]}, {0, count_[kCols]}, {0, 1}, 0};
+      return {{kernel, kernel, all}};
+    }
     const Index unit = b_.form == Form::kTile ? numbers_.lanes : 1, width = b_.tile_cols;
     const Index units = ceil_div(count_[kCols], unit), panels = units / width;
     const Index runs = count_[kSum] / run_length_;

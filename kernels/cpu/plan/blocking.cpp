@@ -187,6 +187,15 @@ bool Blocking::repeats(Array array) const {
   });
 }
 
+bool Blocking::is_outer() const {
+  if (form != Form::kTile || total[kSum] > 1 || numbers.terms > 1 || has_short_epilogue)
+    return false;
+  // Very long rows reach memory sooner when a tile writes several at once. Measured on Zen 3.
+  const bool wants_tile = total[kRows] > 1 && 4 * bytes[kOut] > 3 * machine().l3_bytes &&
+                          count(kCols) * size_of(numbers.sums) >= 6 << 10;
+  return !wants_tile && count(kCols) >= kLeastOuterVectors * numbers.lanes;
+}
+
 bool Blocking::is_streamed(Array array) const {
   if (!in_place[array] || block_run(array, across()) * size_of(dtype[array]) < 2048) return false;
   if (form == Form::kDot) return true;

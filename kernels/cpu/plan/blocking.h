@@ -35,6 +35,8 @@ struct Numbers {
 };
 
 constexpr Index kLongSum = 64;
+// In a row that is worth the kernel for products with nothing to sum.
+constexpr Index kLeastOuterVectors = 6;
 
 struct Blocking {
   Form form;
@@ -71,6 +73,8 @@ struct Blocking {
   bool fetches_own_result() const {
     return form == Form::kTile && in_place[kOut] && count(kSum) >= kLongSum;
   }
+  // Whether the blocks of a tile run on the kernel for long rows with nothing to sum.
+  bool is_outer() const;
   // Whether a block of the array has one value for all its columns.
   bool repeats(Array array) const;
   // Whether kernels walk a few long runs of the array in place, which the processor fetches best.

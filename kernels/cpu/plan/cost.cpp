@@ -107,7 +107,8 @@ class Counter {
 
   void count_products() {
     const Form form = b_.form;
-    const Tiling tiling = tile_block(b_, count_[kRows], count_[kCols], b_.tile_cols);
+    Tiling tiling = tile_block(b_, count_[kRows], count_[kCols], b_.tile_cols);
+    if (b_.is_outer()) tiling.tiles = count_[kRows];
     const Index lanes = b_.numbers.lanes, length = b_.run_length();
     double all = 1;  // whole blocks' worth of work
     for (Group g : {kBatch, kRows, kCols, kSum}) all *= b_.total[g] / count_[g];

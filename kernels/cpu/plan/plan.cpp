@@ -51,11 +51,15 @@ bool is_worth_bypassing(const Blocking& b) {
 }
 
 // From L3 the processor fetches long runs by itself, and asking for them too costs a quarter more.
+// It does so from memory as well for the outer kernel, which walks its arrays from end to end.
 // The blocks are still cut as if the lines were asked for, which picks better than the other way.
 Blocking without_needless_fetches(Blocking b) {
-  if (3 * (b.bytes[kA] + b.bytes[kB] + b.bytes[kOut]) > machine().l3_bytes) return b;
-  for (Array array : {kA, kB, kOut})
-    b.is_fetched[array] = b.is_fetched[array] && b.block_run(array) * size_of(b.dtype[array]) < 512;
+  const bool fits = 3 * (b.bytes[kA] + b.bytes[kB] + b.bytes[kOut]) <= machine().l3_bytes;
+  if (!fits && !b.is_outer()) return b;
+  for (Array array : {kA, kB, kOut}) {
+    const Index run = b.block_run(array) * size_of(b.dtype[array]);
+    b.is_fetched[array] = b.is_fetched[array] && run < (fits ? 512 : 4096);
+  }
   return b;
 }
 

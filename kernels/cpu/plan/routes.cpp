@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "machine.h"
 #include "plan/blocker.h"
 #include "plan/cost.h"
 
@@ -51,9 +52,15 @@ bool is_worth_trying(const Candidate& candidate, const Contraction& c, Route rou
   if (c.rhs_dtype == DType::kNone) return true;
   const Index m = size(c.m), n = size(c.n), k = size(c.k);
   if (candidate.is_flat) {
-    // A tile keeps the factor of a long run in a register.
-    const auto is_long_run = [](const Mode& mode) {
-      return mode.lhs + mode.rhs == 1 && mode.extent >= 1024;
+    // A tile keeps the factor of a long run in a register, and the outer kernel that of a shorter
+    // one.
+    const Index bytes = size_of(c.accumulator);
+    const bool has_outer =
+        bytes >= 4 && c.addend_dtype == DType::kNone && c.epilogue.activation == Activation::kNone;
+    const Index long_run =
+        has_outer ? kLeastOuterVectors * machine().products->vector_bytes / bytes : 1024;
+    const auto is_long_run = [&](const Mode& mode) {
+      return mode.lhs + mode.rhs == 1 && mode.extent >= long_run;
     };
     const std::vector<Mode>& free = m == 1 ? c.n : c.m;
     return k == 1 && (m == 1) != (n == 1) && std::none_of(free.begin(), free.end(), is_long_run);

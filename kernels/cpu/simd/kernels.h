@@ -107,6 +107,7 @@ constexpr int kLoneVectors = 4;
 struct Products {
   Index vector_bytes;
   FindKernel find;
+  Kernel (*find_outer)(Arithmetic);  // for those of a tile that have one term in a lane
 };
 
 struct Offsets {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "simd/lanes.h"
+#include "simd/outer.h"
 #include "simd/tile.h"
 
 namespace dotgen {
@@ -71,6 +72,25 @@ Kernel find_kernel(Form form, Arithmetic arithmetic, int rows, int cols) {
       return find_shape<Pairs, Form::kTile>(rows, cols);
     case Arithmetic::kBits:
       return find_shape<Bits, Form::kTile>(rows, cols);
+    default:
+      return nullptr;
+  }
+}
+
+inline Kernel find_outer(Arithmetic arithmetic) {
+  switch (arithmetic) {
+    case Arithmetic::kUInt32:
+      return outer<Plain<uint32_t>>;
+    case Arithmetic::kUInt64:
+      return outer<Plain<uint64_t>>;
+    case Arithmetic::kFloat32:
+      return outer<Plain<float>>;
+    case Arithmetic::kFloat64:
+      return outer<Plain<double>>;
+    case Arithmetic::kComplex64:
+      return outer<Complex<float>>;
+    case Arithmetic::kComplex128:
+      return outer<Complex<double>>;
     default:
       return nullptr;
   }
