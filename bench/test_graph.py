@@ -32,12 +32,15 @@ def random(*shape):
     return np.random.default_rng(len(shape)).random(shape, "float32") - 0.5
 
 
-def side_by_side(*calls, rounds=3, repeats=3):
-    """Return each call's median time. They take turns, so that a busy spell slows them alike."""
+def side_by_side(*calls, rounds=3, repeats=3, pause=0.12):
+    """Return each call's median time. They take turns, so that a busy spell slows them alike.
+
+    The pause lets another library's threads stop spinning, which takes OpenBLAS 100 ms.
+    """
     samples = [[] for _ in calls]
     for _ in range(rounds):
         for call, times in zip(calls, samples, strict=True):
-            time.sleep(0.02)  # lets the other library's threads stop spinning
+            time.sleep(pause)
             call()
             times += [time_once(call)[1] for _ in range(repeats)]
     return [median(times) for times in samples]
@@ -72,7 +75,7 @@ def test_resnet_50_layers_at_batch_8(benchmark, layout):
 
         got = ours() if layout == "NCHW" else ours().transpose(0, 3, 1, 2)
         assert abs(got - theirs().numpy()).max() < 1e-3
-        own, peer = side_by_side(ours, theirs, rounds=2)
+        own, peer = side_by_side(ours, theirs, rounds=2, pause=0.02)
         speeds[f"{inputs} to {outputs}, size {size}, window {window}, stride {stride}"] = peer / own
         calls.append(ours)
     worst = min(speeds, key=speeds.get)
