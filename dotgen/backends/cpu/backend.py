@@ -53,9 +53,7 @@ class CpuBackend:
         return native.ADVISOR if HAS_EXTENSION and forced_route() not in ("numpy", "blas") else None
 
     def select(self, work: Work, forced: str | None = None, tune: bool = False) -> Route:
-        if not isinstance(work, Contraction):
-            return Route("numpy", work, 2 * (2e-5 + work.bytes_moved / self.rates(work.dtypes[-1]).bytes))
-        if forced == "numpy":
+        if forced == "numpy" or not isinstance(work, Contraction):
             return self._on_numpy(work)
         if not HAS_EXTENSION:
             return self._on_blas(work) or self._on_numpy(work)
@@ -84,9 +82,9 @@ class CpuBackend:
             return None
         return Route("blas", work, blas.seconds(work, self.rates(work.accumulator)))
 
-    def _on_numpy(self, work: Contraction) -> Route:
-        seconds = 2 * blas.seconds(work, self.rates(work.accumulator))
-        return Route("numpy", work, seconds, fallback.scratch_bytes(work))
+    def _on_numpy(self, work: Work) -> Route:
+        rates = self.rates(work.accumulator if isinstance(work, Contraction) else work.dtypes[-1])
+        return Route("numpy", work, 2 * blas.seconds(work, rates), fallback.scratch_bytes(work))
 
     def bind(self, route: Route) -> Launch:
         if route.name == "blas" and isinstance(route.work, Contraction):

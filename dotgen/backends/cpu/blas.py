@@ -9,7 +9,7 @@ from dotgen.backends.interface import Launch
 from dotgen.core import dtypes
 from dotgen.core.epilogue import PLAIN
 from dotgen.core.rates import Rates
-from dotgen.lowering.contraction import Contraction
+from dotgen.lowering.contraction import Contraction, Work
 
 _BLAS_DTYPES = (dtypes.FLOAT32, dtypes.FLOAT64, *dtypes.COMPLEXES)
 # BLAS adds its blocks of k one after another, which is accurate enough only up to about here.
@@ -49,8 +49,10 @@ def _is_matrix(rows: int, row_stride: int, columns: int, column_stride: int) -> 
     return by_rows or (row_stride == 1 and rows <= column_stride <= _LARGEST_INDEX)
 
 
-def seconds(work: Contraction, rates: Rates) -> float:
-    return 2e-5 + work.bytes_moved / rates.bytes + work.multiply_adds / rates.multiply_adds
+def seconds(work: Work, rates: Rates) -> float:
+    """Estimate one call through NumPy that runs at these rates."""
+    multiply_adds = work.multiply_adds if isinstance(work, Contraction) else 0
+    return 2e-5 + work.bytes_moved / rates.bytes + multiply_adds / rates.multiply_adds
 
 
 def bind(work: Contraction) -> Launch:

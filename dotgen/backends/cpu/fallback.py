@@ -36,8 +36,10 @@ def bind(work: Work) -> Launch:
     return launch
 
 
-def scratch_bytes(work: Contraction) -> int:
+def scratch_bytes(work: Work) -> int:
     """Return a bound on the memory that a launch takes."""
+    if isinstance(work, Map):
+        return 0
     batch, m, n, k = _block_sizes(work)
     inputs = batch * k * (m + n)
     if work.accumulator.kind in "iub":

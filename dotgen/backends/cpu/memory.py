@@ -10,7 +10,7 @@ from dotgen.core.dtypes import UINT8, Array, DType
 from dotgen.core.memory import out_of_memory
 from dotgen.core.strides import in_bytes
 
-_ALIGNMENT = 64
+ALIGNMENT = 64
 
 
 class Exposed:
@@ -50,8 +50,8 @@ def array_at(address: int, extents: Sequence[int], strides: Sequence[int], dtype
 
 def allocate(nbytes: int) -> Memory:
     try:
-        block = empty((nbytes + _ALIGNMENT,), (1,), UINT8)
+        block = empty((nbytes + ALIGNMENT,), (1,), UINT8)
     except (MemoryError, ValueError, OverflowError):
         raise out_of_memory("an intermediate", nbytes) from None
     address = address_of(block)
-    return Memory(address + -address % _ALIGNMENT, block)
+    return Memory(address + -address % ALIGNMENT, block)

@@ -10,7 +10,6 @@ from dotgen.lowering.contraction import Contraction, Mode, merged, size
 _GROUPS_OF = {"lhs": ("m", "k"), "rhs": ("n", "k"), "out": ("m", "n")}
 # A larger buffer is not kept for reuse, so each call would pay for its page faults.
 _MOST_BYTES = 255 * 2**20
-_ALIGNMENT = 64
 
 
 class _Copy(NamedTuple):
@@ -70,7 +69,7 @@ def bind(route: Route) -> Launch:
 def _dense_bytes(work: Contraction, array: str) -> int:
     rows, columns = (size(getattr(work, group)) for group in _GROUPS_OF[array])
     nbytes = size(work.batch) * rows * columns * work.accumulator.itemsize
-    return nbytes + -nbytes % _ALIGNMENT
+    return nbytes + -nbytes % memory.ALIGNMENT
 
 
 def _with_copies(
