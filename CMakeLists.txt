@@ -22,10 +22,14 @@ target_include_directories(_native PRIVATE kernels kernels/cpu)
 target_link_libraries(_native PRIVATE Python::NumPy Threads::Threads)
 
 # kernels/cpu/isa/NAME_*.cpp is built for one instruction set, and runs only where that is found.
-if("${CMAKE_OSX_ARCHITECTURES}" MATCHES "x86_64" OR CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|amd64")
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" targets_x86)
+if(targets_x86 OR "${CMAKE_OSX_ARCHITECTURES}" MATCHES "x86_64")
   set(flags_avx2 -mavx2 -mfma -mf16c)
   set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)
 endif()
+# On ARM, GCC would move a tile's loads to the top of its loop, and then spill sums to make room for them.
+set(flags_baseline $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
 foreach(source ${isa})
   string(REGEX REPLACE "^.*/([a-z0-9]+)_[^/]*$" "\\1" name ${source})
   set_property(SOURCE ${source} PROPERTY COMPILE_OPTIONS -ffp-contract=fast ${flags_${name}})
