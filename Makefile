@@ -9,7 +9,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: \(1[23]\)\..*/\1/p')
 NATIVE := $(shell find kernels -name '*.cpp' -o -name '*.h')
 
-.PHONY: run test lint bench soak sanitize clean
+.PHONY: run test lint bench soak sanitize aarch64 clean
 
 run: $(VENV)/dotgen.done
 	$(BIN)/dotgen run 'bqhd,bkhd->bhqk' 8x256x12x64 8x256x12x64 $(if $(CUDA),--device cuda)
@@ -32,9 +32,13 @@ soak: $(VENV)/test.done $(VENV)/cuda-checks.done
 	$(BIN)/python -m tests.soak
 	$(BIN)/python -m pytest --full tests/conformance tests/routes/test_cuda_spills.py
 	$(BIN)/python -m tests.driver -m bench gpu check --seconds 3600 --out build/soak
+	$(BIN)/python -m tests.aarch64
 
 sanitize: $(VENV)/test.done
 	$(BIN)/python -m tests.sanitize
+
+aarch64: $(VENV)/test.done
+	$(BIN)/python -m tests.aarch64
 
 clean:
 	rm -rf $(VENV) build dotgen/*.so
