@@ -2,14 +2,21 @@
 
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstdint>
 #include <cstdlib>
 #include <mutex>
+#include <thread>
+
+#include "threads.h"
 
 namespace dotgen {
 namespace {
+
+using Clock = std::chrono::steady_clock;
 
 constexpr std::size_t kLine = 64, kPage = 4096, kHugePage = 2 << 20;
 constexpr int kMostBlocks = 16;
@@ -20,6 +27,10 @@ constexpr std::size_t kMostKeptBytes = 256 << 20;
 #endif
 // A block that this many requests have passed over goes when a request finds none that fits.
 constexpr std::uint64_t kStaleAfter = 32;
+// A loop that needs more than kMostKeptBytes, in blocks of this size or more, may keep them from
+// one turn to the next, for so long.
+constexpr std::size_t kLargeBytes = 32 << 20;
+constexpr auto kLinger = std::chrono::seconds(1);
 
 // Lies just before the buffer.
 struct Header {
@@ -48,12 +59,31 @@ void* allocate(std::size_t bytes) {
   return buffer;
 }
 
+// The system may take the block's pages if it needs them. Any that it leaves come back with no
+// fault.
+void offer_pages(const Header* block) {
+#if defined(MADV_FREE)
+  const auto start = reinterpret_cast<std::uintptr_t>(block + 1);
+  const auto first = (start / kHugePage + 1) * kHugePage;
+  const auto end = (start + block->capacity) / kHugePage * kHugePage;
+  if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_FREE);
+#endif
+}
+
+// Offered pages would still count against such a limit.
+bool has_address_limit() {
+  rlimit addresses, data;
+  return getrlimit(RLIMIT_AS, &addresses) != 0 || getrlimit(RLIMIT_DATA, &data) != 0 ||
+         addresses.rlim_cur != RLIM_INFINITY || data.rlim_cur != RLIM_INFINITY;
+}
+
 // The blocks that wait for reuse, oldest first.
 class Shelf {
  public:
   void* take(std::size_t bytes) {
     const std::lock_guard<std::mutex> lock(mutex);
     ++requests_;
+    if (bytes >= kLargeBytes) is_in_loop_ = Clock::now() < overflowed_at_ + kLinger;
     int best = -1;
     for (int i = 0; i < count_; ++i) {
       const std::size_t capacity = blocks_[i]->capacity;
@@ -62,15 +92,23 @@ class Shelf {
     }
     if (best >= 0) return remove(best) + 1;
     while (count_ && blocks_[0]->returned_at + kStaleAfter < requests_) drop_oldest();
+    if (bytes >= kLargeBytes) trim();
     return nullptr;
   }
 
   void put(Header* block) {
     const std::lock_guard<std::mutex> lock(mutex);
-    while (count_ == kMostBlocks || bytes_ + block->capacity > kMostKeptBytes) drop_oldest();
+    if (count_ == kMostBlocks) drop_oldest();
     block->returned_at = requests_;
     blocks_[count_++] = block;
     bytes_ += block->capacity;
+    if (bytes_ <= kMostKeptBytes) return;
+    if (block->capacity >= kLargeBytes) {
+      overflowed_at_ = Clock::now();
+      if (may_linger()) return offer_pages(block);
+      if (block->capacity > kMostKeptBytes) std::free(remove(count_ - 1)->allocation);
+    }
+    if (!has_trimmer_) trim();
   }
 
   void clear() {
@@ -78,9 +116,33 @@ class Shelf {
     while (count_) drop_oldest();
   }
 
+  // Call with the mutex held: in a forked child, or from the trimmer.
+  void end_lingering() {
+    has_trimmer_ = false;
+    trim();
+  }
+
   std::mutex mutex;
 
  private:
+  bool may_linger() {
+    if (!kMostKeptBytes || !is_in_loop_ || has_address_limit()) return false;
+    return has_trimmer_ = has_trimmer_ || start_thread([this] { trim_when_idle(); });
+  }
+
+  void trim_when_idle() {
+    std::unique_lock<std::mutex> lock(mutex);
+    for (Clock::time_point end; Clock::now() < (end = overflowed_at_ + kLinger); lock.lock()) {
+      lock.unlock();
+      std::this_thread::sleep_until(end);
+    }
+    end_lingering();
+  }
+
+  void trim() {
+    while (bytes_ > kMostKeptBytes) drop_oldest();
+  }
+
   Header* remove(int position) {
     Header* block = blocks_[position];
     std::copy(blocks_ + position + 1, blocks_ + count_--, blocks_ + position);
@@ -94,12 +156,15 @@ class Shelf {
   int count_ = 0;
   std::size_t bytes_ = 0;
   std::uint64_t requests_ = 0;
+  Clock::time_point overflowed_at_ = Clock::now() - kLinger;
+  bool is_in_loop_ = false, has_trimmer_ = false;
 };
 
 // Never destroyed, since arrays may outlive it. No thread is inside it at a fork.
 Shelf& shelf = *new Shelf;
-[[maybe_unused]] const int fork_handler = pthread_atfork(
-    [] { shelf.mutex.lock(); }, [] { shelf.mutex.unlock(); }, [] { shelf.mutex.unlock(); });
+[[maybe_unused]] const int fork_handler =
+    pthread_atfork([] { shelf.mutex.lock(); }, [] { shelf.mutex.unlock(); },
+                   [] { shelf.end_lingering(), shelf.mutex.unlock(); });
 
 }  // namespace
 
@@ -113,7 +178,7 @@ void* take_buffer(std::size_t bytes) noexcept {
 void return_buffer(void* buffer) noexcept {
   if (!buffer) return;
   Header* block = header_of(buffer);
-  if (block->capacity >= kSmallestKeptBytes && block->capacity <= kMostKeptBytes) {
+  if (block->capacity >= kSmallestKeptBytes) {
     shelf.put(block);
   } else {
     std::free(block->allocation);
