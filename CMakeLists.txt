@@ -19,7 +19,7 @@ file(GLOB rest CONFIGURE_DEPENDS
 list(FILTER rest EXCLUDE REGEX "search_module.cpp$")
 Python_add_library(_native MODULE WITH_SOABI ${isa} ${rest} kernels/planner/exact.cpp)
 target_include_directories(_native PRIVATE kernels kernels/cpu)
-target_link_libraries(_native PRIVATE Python::NumPy Threads::Threads)
+target_link_libraries(_native PRIVATE Python::NumPy Threads::Threads ${CMAKE_DL_LIBS})
 
 # kernels/cpu/isa/NAME_*.cpp is built for one instruction set, and runs only where that is found.
 include(CheckCXXSymbolExists)

@@ -20,6 +20,9 @@ class Step:
 def estimate(contraction: tuple[Any, ...], route: int, /) -> tuple[int, float, int, int]:
     """Return the route, its seconds, its scratch bytes and the choice that `Step` takes."""
 
+def count_work(contraction: tuple[Any, ...], choice: int, /) -> tuple[int, float, tuple[float, ...]]:
+    """Return the choice that stands in for this one, its busy threads, and a count for each weight."""
+
 def faster_layout(contraction: tuple[Any, ...], /) -> tuple[int, ...]:
     """A `dotgen.lowering.advice.Advisor.faster_layout`."""
 

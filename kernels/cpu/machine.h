@@ -16,6 +16,7 @@ struct Machine {
   // their bits do not depend on it.
   int cores;
   Index l2_bytes, l3_bytes;
+  const Products* halves = nullptr;  // kernels that convert halves in registers
 };
 
 // Takes effect only before the first call of `machine`. 0 is no limit.

@@ -15,13 +15,20 @@ class SmallVector {
     reserve(size);
     std::fill_n(data_, size_ = size, value);
   }
-  SmallVector(const SmallVector&) = delete;
-  SmallVector& operator=(const SmallVector&) = delete;
+  SmallVector(const SmallVector& other) { *this = other; }
+  SmallVector& operator=(const SmallVector& other) {
+    if (this == &other) return *this;
+    size_ = 0;
+    reserve(other.size_);
+    std::copy_n(other.data_, size_ = other.size_, data_);
+    return *this;
+  }
 
   void push_back(const T& value) {
     if (size_ == capacity_) reserve(2 * size_);
     data_[size_++] = value;
   }
+  void erase(T* item) { std::copy(item + 1, data_ + size_--, item); }
   void clear() { size_ = 0; }
 
   std::size_t size() const { return size_; }

@@ -82,7 +82,7 @@ class BlockedStep final : public Step {
   void for_each(Index count, int threads, const Arrays& arrays, std::atomic<int>* raised,
                 const Body& body) const {
     const Index tasks = std::min<Index>(count, threads == 1 ? 1 : 32 * threads);
-    parallel_workers(tasks, threads, [&](Tasks& queue) {
+    parallel_workers(tasks, threads, estimate_.serial_seconds, [&](Tasks& queue) {
       const Scratch scratch(Scratch::kWorker, plan_.scratch_bytes);
       const FlagScope flags(raised);
       Worker worker(plan_, arrays, scratch.data());

@@ -13,8 +13,10 @@
 #include <mutex>
 #include <system_error>
 #include <thread>
+#include <utility>
 #include <vector>
 
+#include "blas_threads.h"
 #include "machine.h"
 #include "scratch.h"
 
@@ -23,10 +25,16 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// Long enough to bridge the Python between two calls, short enough to leave BLAS its cores.
+// A helper that waits keeps its core for the first of these, which bridges the Python between two
+// calls. Until the second it gives way to any other thread, and then it sleeps.
 constexpr auto kSpin = std::chrono::microseconds(150);
+constexpr auto kPoliteSpin = std::chrono::milliseconds(1);
+// Waking a helper costs the caller about 30 µs in a virtual machine, and it arrives as much later.
+constexpr double kLeastForWaking = 120e-6;
 // Each poll takes the GIL, which may mean waiting 5 ms for it.
 constexpr auto kPollInterval = std::chrono::milliseconds(200);
+// A job on OpenBLAS's threads cannot poll. A longer one would also outlast their spin.
+constexpr double kLongestBorrowed = 0.25;
 
 struct Job {
   void (*worker)(const void*, Tasks&);
@@ -49,6 +57,8 @@ struct Job {
     if (!failed.exchange(true)) error = std::current_exception();
   }
 };
+
+bool is_forked = false;  // other libraries' pools do not all survive a fork
 
 thread_local Job* current_job = nullptr;
 thread_local InterruptScope* current_scope = nullptr;
@@ -78,6 +88,15 @@ bool spin_until(const Done& done) {
 #endif
     }
   } while (Clock::now() < deadline);
+  return false;
+}
+
+template <class Done>
+bool yield_until(const Done& done) {
+  for (const auto deadline = Clock::now() + kPoliteSpin; Clock::now() < deadline;) {
+    if (done()) return true;
+    std::this_thread::yield();
+  }
   return false;
 }
 
@@ -116,41 +135,49 @@ bool has_room_for_thread() {
 // machine costs no more than the helper's share.
 class Pool {
  public:
-  bool try_run(Job& job, Index count) {
+  bool try_run(Job& job, Index count, double seconds) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
-    start_helpers(job.threads - 1);
     job.share_out(count, stretches_.data());
-    caller_cpu_ = current_cpu();
-    job_ = &job;
-    ++generation_;
-    if (sleepers_ > 0) notify(posted_);
-    work_on(job, 0);
-    job_ = nullptr;
-    wait_for_helpers(job);
+    const bool may_borrow = !is_forked && seconds < kLongestBorrowed * job.threads;
+    if (!may_borrow || !run_borrowed(job)) run(job, seconds);
     busy_.store(false, std::memory_order_release);
     return true;
   }
 
  private:
+  static bool run_borrowed(Job& job) {
+    const auto member = [](void* job, int thread) { work_on(*static_cast<Job*>(job), thread); };
+    InterruptScope* const scope = std::exchange(current_scope, nullptr);
+    const bool has_run = run_on_blas_threads(job.threads, member, &job);
+    current_scope = scope;
+    return has_run;
+  }
+
+  void run(Job& job, double seconds) {
+    start_helpers(job.threads - 1);
+    caller_cpu_ = current_cpu();
+    job_ = &job;
+    ++generation_;
+    // Short jobs that follow each other closely count as one.
+    recent_seconds_ = seconds + (Clock::now() < ended_at_ + kPoliteSpin ? recent_seconds_ : 0);
+    if (sleepers_ > 0 && recent_seconds_ >= kLeastForWaking) notify(posted_);
+    work_on(job, 0);
+    job_ = nullptr;
+    wait_for_helpers(job);
+    ended_at_ = Clock::now();
+  }
+
   void notify(std::condition_variable& condition) {
     const std::lock_guard<std::mutex> lock(mutex_);
     condition.notify_all();
   }
 
   void start_helpers(int wanted) {
-    if (helpers_ >= wanted) return;
-    sigset_t all, previous;  // signals must reach the threads that Python knows
-    sigfillset(&all);
-    for (int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE}) sigdelset(&all, fault);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    try {
-      for (; helpers_ < wanted && has_room_for_thread(); ++helpers_) {
-        std::thread(&Pool::help, this, helpers_ + 1, generation_.load()).detach();
-      }
-    } catch (const std::exception&) {
-      // The threads that exist take over the stretches of those that could not start.
+    // The threads that exist take over the stretches of those that cannot start.
+    for (; helpers_ < wanted; ++helpers_) {
+      if (!start_thread([this, thread = helpers_ + 1, seen = +generation_] { help(thread, seen); }))
+        break;
     }
-    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
     while (prepared_ < helpers_) std::this_thread::yield();  // before the job takes that memory
   }
 
@@ -159,7 +186,7 @@ class Pool {
     ++prepared_;
     const auto is_posted = [&] { return generation_ != seen; };
     for (;;) {
-      if (!spin_until(is_posted)) {
+      if (!spin_until(is_posted) && !yield_until(is_posted)) {
         std::unique_lock<std::mutex> lock(mutex_);
         ++sleepers_;
         posted_.wait(lock, is_posted);
@@ -196,6 +223,8 @@ class Pool {
   std::atomic<unsigned> generation_{0};
   std::atomic<int> prepared_{0}, active_{0}, sleepers_{0}, caller_cpu_{-1};
   int helpers_ = 0;
+  double recent_seconds_ = 0;
+  Clock::time_point ended_at_{};
   std::vector<Tasks::Stretch> stretches_ = std::vector<Tasks::Stretch>(machine().threads);
   std::mutex mutex_;
   std::condition_variable posted_, finished_;
@@ -206,7 +235,6 @@ std::atomic<int> thread_limit{INT_MAX};
 // Never destroyed, since its threads outlive `main`. A forked child has none of those threads and
 // may have inherited a held lock, so it abandons the pool and makes its own.
 std::atomic<Pool*> shared_pool{nullptr};
-bool is_forked = false;  // GNU OpenMP would wait for its parent's threads for ever
 [[maybe_unused]] const int fork_handler =
     pthread_atfork(nullptr, nullptr, [] { shared_pool = nullptr, is_forked = true; });
 
@@ -276,6 +304,21 @@ void prepare_thread() {
   [[maybe_unused]] const volatile int exceptions = std::uncaught_exceptions();  // the runtime's own
 }
 
+bool start_thread(const std::function<void()>& body) noexcept {
+  sigset_t all, previous;  // signals must reach the threads that Python knows
+  sigfillset(&all);
+  for (int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE}) sigdelset(&all, fault);
+  pthread_sigmask(SIG_SETMASK, &all, &previous);
+  bool has_started = has_room_for_thread();
+  try {
+    if (has_started) std::thread(body).detach();
+  } catch (const std::exception&) {
+    has_started = false;
+  }
+  pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+  return has_started;
+}
+
 void check_interrupt() {
   if (current_job && current_job->failed.load(std::memory_order_relaxed)) throw Interrupted{};
   if (current_scope) current_scope->poll();
@@ -306,7 +349,7 @@ bool Tasks::next(Index& task) {
   return false;
 }
 
-void run_on_pool(Index count, int threads, void (*worker)(const void*, Tasks&),
+void run_on_pool(Index count, int threads, double seconds, void (*worker)(const void*, Tasks&),
                  const void* context) {
   threads = static_cast<int>(std::min<Index>({threads, thread_count(), count}));
   const Team* const team = threads > 1 ? current_team : nullptr;
@@ -320,7 +363,7 @@ void run_on_pool(Index count, int threads, void (*worker)(const void*, Tasks&),
     } else if (team && team->parallel && !is_forked) {
       run_on_team(*team, job, count);
     } else {
-      has_run = pool().try_run(job, count);
+      has_run = pool().try_run(job, count, seconds);
     }
     if (has_run) {
       if (job.failed) std::rethrow_exception(job.error);

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <functional>
 
 #include "dtype.h"
 
@@ -35,6 +36,9 @@ extern thread_local const TaskQueue* current_queue;
 // Makes the calling thread's thread-local data. glibc would do so on first use, and abort if memory
 // had run out by then.
 void prepare_thread();
+
+// Starts a detached thread that takes no signal, or returns false.
+bool start_thread(const std::function<void()>& body) noexcept;
 
 // Thrown by `check_interrupt`.
 struct Interrupted {};
@@ -80,26 +84,19 @@ class Tasks {
   int count_, at_, left_;
 };
 
-void run_on_pool(Index count, int threads, void (*worker)(const void*, Tasks&),
+void run_on_pool(Index count, int threads, double seconds, void (*worker)(const void*, Tasks&),
                  const void* context);
 
 // Calls `worker(tasks)` on up to `threads` threads, the caller among them, which share the tasks
 // 0 to count - 1. The caller does it all if it is a task itself or the pool is busy. The first
-// exception stops the other threads and is thrown again in the caller.
+// exception stops the other threads and is thrown again in the caller. `seconds` is an estimate
+// for one thread.
 template <class Worker>
-void parallel_workers(Index count, int threads, const Worker& worker) {
+void parallel_workers(Index count, int threads, double seconds, const Worker& worker) {
   const auto call = [](const void* context, Tasks& tasks) {
     (*static_cast<const Worker*>(context))(tasks);
   };
-  run_on_pool(count, threads, call, &worker);
-}
-
-// Calls `body(task)` for each task, on the terms of `parallel_workers`.
-template <class Body>
-void parallel_for(Index count, const Body& body) {
-  parallel_workers(count, thread_count(), [&](Tasks& tasks) {
-    for (Index task; tasks.next(task);) body(task);
-  });
+  run_on_pool(count, threads, seconds, call, &worker);
 }
 
 }  // namespace dotgen

@@ -6,6 +6,24 @@
 #include "threads.h"
 
 namespace dotgen {
+namespace {
+
+// Memory is protected in pieces of this size at the least. On ARM that is a tag's granule.
+#if defined(__SANITIZE_ADDRESS__)
+constexpr std::uintptr_t kProtectedBytes = 1;
+#elif defined(__x86_64__)
+constexpr std::uintptr_t kProtectedBytes = 4096;
+#else
+constexpr std::uintptr_t kProtectedBytes = 16;
+#endif
+
+// Whether a load that ends at `reach` is safe in an array that ends at `end`.
+bool may_read(const char* array, Index end, Index reach) {
+  const auto last = reinterpret_cast<std::uintptr_t>(array) + end - 1;
+  return reach - end <= static_cast<Index>(~last % kProtectedBytes);
+}
+
+}  // namespace
 
 void Worker::run_block() {
   const Place place{};
@@ -132,7 +150,9 @@ void Worker::multiply(const Place& place, char* sums, bool accumulate) {
     const Operand& operand = *block.operands[array];
     data[array] = arrays_.operands[array] + place.offset[array];
     if (operand.is_in_place) {
-      if (!operand.reach || place.offset[array] + operand.reach <= plan_.end[array]) continue;
+      if (!operand.reach ||
+          may_read(arrays_.operands[array], plan_.end[array], place.offset[array] + operand.reach))
+        continue;
       if (product != &moved) moved = *product, product = &moved;
       (array == kA ? moved.a : moved.b) = operand.packed;
     }

@@ -1,7 +1,9 @@
 // `dotgen._native.Step`, and the estimates for a contraction.
 #include <new>
 
+#include "plan/cost.h"
 #include "plan/routes.h"
+#include "plan/schedule.h"
 #include "python/native.h"
 
 namespace dotgen {
@@ -101,6 +103,20 @@ PyObject* estimate_function(PyObject*, PyObject* arguments) {
   });
 }
 
+PyObject* count_work_function(PyObject*, PyObject* arguments) {
+  return guarded([&] {
+    PyObject* encoded;
+    Choice choice;
+    unpack(arguments, "Oi", &encoded, &choice);
+    Blocking blocking = chosen_blocking(read_contraction(encoded), choice);
+    const Counts counts = count_work(blocking);
+    const Owned floats =
+        tuple_of(counts.size(), [&](std::size_t i) { return PyFloat_FromDouble(counts[i]); });
+    return Py_BuildValue("idO", blocking.choice,
+                         busy_threads(blocking, make_schedule(blocking).threads), floats.get());
+  });
+}
+
 PyObject* faster_layout_function(PyObject*, PyObject* encoded) {
   return guarded([&] {
     const std::vector<Index> order = faster_layout(read_contraction(encoded));
@@ -115,6 +131,7 @@ PyType_Slot slots[] = {{Py_tp_new, reinterpret_cast<void*>(create)},
                        {}};
 PyType_Spec spec{"dotgen._native.Step", sizeof(StepObject), 0, Py_TPFLAGS_DEFAULT, slots};
 PyMethodDef functions[] = {{"estimate", estimate_function, METH_VARARGS, nullptr},
+                           {"count_work", count_work_function, METH_VARARGS, nullptr},
                            {"faster_layout", faster_layout_function, METH_O, nullptr},
                            {}};
 

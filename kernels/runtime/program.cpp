@@ -104,7 +104,7 @@ class Run {
   void share_blocks(const Stage& stage) const {
     std::size_t bytes = 0;
     for (const Allocation& local : stage.local) bytes += whole_lines(local.bytes);
-    parallel_workers(stage.blocks, thread_count(), [&](Tasks& tasks) {
+    parallel_workers(stage.blocks, thread_count(), program_.seconds, [&](Tasks& tasks) {
       const Scratch scratch(Scratch::kChain, bytes);
       std::vector<char*> own(buffers_.begin(), buffers_.end());
       char* next = scratch.data();

@@ -113,8 +113,9 @@ std::shared_ptr<const Step> Instance::fastest_step(const TemplateStep& step, std
   std::iota(nesting.rbegin(), nesting.rend(), 0);
   lay_out(step, value, nesting);
   const Contraction in_c_order = work_of(step, value);
-  const std::vector<Index> advice = faster_layout(in_c_order);
-  if (advice.empty()) return make_step(in_c_order);
+  Choice choice = kNoChoice;
+  const std::vector<Index> advice = faster_layout(in_c_order, &choice);
+  if (advice.empty()) return make_step(in_c_order, choice);
   // One mode may stand for several neighbouring axes.
   SmallVector<Index, 16> ranks(nesting.size(), 0);
   Index rank = 0;

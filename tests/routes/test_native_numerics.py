@@ -195,3 +195,43 @@ def test_rows_with_nothing_to_sum_end_where_they_should(rows, dtype):
         run(describe(arrays, (1, 1, 1, 1), dtype), arrays, "stream")
         assert (arrays.out == lhs * rhs.swapaxes(1, 2)).all(), length
         assert (store[..., -1] == 77).all(), length
+
+
+@pytest.mark.parametrize("half", HALVES)
+@pytest.mark.parametrize("spec", ["ij,ij->ij", "ij,j->ij", "ij,i->ij", "i,j->ij"])
+@pytest.mark.parametrize("width", [8, 64, 1021])
+def test_products_of_halves_are_rounded_once(width, spec, half):
+    """Every half is a factor: subnormals, infinities and nans too. float32 holds their products' digits."""
+    rng, rows = np.random.default_rng(0), 2**16 // width + 1
+    shapes = [[{"i": rows, "j": width}[label] for label in term] for term in spec[:-4].split(",")]
+    x, y = (np.resize(rng.permutation(2**16), shape).astype("uint16").view(half) for shape in shapes)
+    with np.errstate(all="ignore"):
+        wanted = np.einsum(spec, x.astype("float32"), y.astype("float32")).astype(half).astype("float32")
+        np.testing.assert_array_equal(dotgen.einsum(spec, x, y).astype("float32"), wanted)
+
+
+@pytest.mark.parametrize("half", HALVES)
+@pytest.mark.parametrize("rows", [1, 2, 5, 8, 9])
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_few_rows_against_half_weights_are_summed_in_float32(route, rows, half):
+    for columns, terms in [(1, 5003), (67, 45), (300, 517), (2100, 33)]:
+        lhs = values(0, (2, rows, terms), half, whole=True)
+        for axes in [(0, 1, 2), (0, 2, 1)]:
+            shape = [(2, columns, terms)[axis] for axis in axes]
+            rhs = fenced(2 * prod(shape)).view(half).reshape(shape).transpose(axes)
+            rhs[...] = values(1, rhs.shape, half, whole=True)
+            wanted = lhs.astype("float32") @ rhs.astype("float32").swapaxes(1, 2)
+            assert_same(product(lhs, rhs, route, "float32"), wanted)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("dtype", ["float16", "float32", "complex128"])
+def test_what_lies_past_an_operand_on_its_last_page_stays_out_of_the_result(route, dtype):
+    lhs = values(0, (1, 3, 21), dtype, whole=True)
+    for spare in range(18):
+        store = fenced((21 * 37 + spare) * lhs.itemsize).view(dtype)
+        store[...] = np.nan
+        for rhs in (store[: 21 * 37].reshape(1, 37, 21), store[: 21 * 37].reshape(1, 21, 37).swapaxes(1, 2)):
+            rhs[...] = values(1, rhs.shape, dtype, whole=True)
+            wide = np.promote_types(dtype, "float32")
+            assert_same(product(lhs, rhs, route, wide), lhs.astype(wide) @ rhs.astype(wide).swapaxes(1, 2))

@@ -1,6 +1,7 @@
 """The CPU backend: which route takes a step."""
 
 from collections.abc import Sequence
+from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,16 +28,15 @@ class _Least(NamedTuple):
     """What a step needs to go to BLAS."""
 
     side: int  # rows, columns and terms
-    side_with_copies: int
+    side_with_copies: float
     seconds: float  # at the peak rate, of which the extension reaches about 80%
 
 
-# With AVX2 or AVX-512 the packed route comes close to OpenBLAS on Zen, but BLAS is tuned for every
-# processor. Its threads then spin for 100 ms on the next step's cores, so it gets only steps that take
-# as long.
-LEAST_FOR_BLAS = (
-    _Least(512, 1024, 0.08) if HAS_EXTENSION and native.ISA != "baseline" else _Least(128, 256, 0)
-)
+# With AVX2 the packed route comes close to OpenBLAS on Zen, and with AVX-512 it ties, so that no copy
+# pays. BLAS is tuned for every processor, but its threads then spin for 100 ms, so it gets only steps that
+# take as long.
+_LEAST_BY_VECTOR_BYTES = {16: _Least(128, 256, 0), 32: _Least(512, 1024, 0.08), 64: _Least(512, inf, 0.08)}
+LEAST_FOR_BLAS = _LEAST_BY_VECTOR_BYTES[native.VECTOR_BYTES if HAS_EXTENSION else 16]
 # Beside the copies, OpenBLAS needs buffers of its own, and ends the process if it cannot get them.
 _FREE_FOR_COPIES = 2**30
 

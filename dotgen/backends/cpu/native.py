@@ -15,7 +15,7 @@ from dotgen.lowering.contraction import Contraction
 with suppress(ImportError):
     import dotgen.backends.cpu.thread_limits  # noqa: F401
 
-ISA, drop_kept_buffers = _native.ISA, _native.drop_kept_buffers
+ISA, VECTOR_BYTES, drop_kept_buffers = _native.ISA, _native.VECTOR_BYTES, _native.drop_kept_buffers
 
 # A route's position is its code in the extension.
 ROUTES = ("stream", "small", "packed")

@@ -11,8 +11,7 @@ namespace dotgen {
 // Makes the tables for one shape of block.
 class BlockBuilder {
  public:
-  BlockBuilder(Blocks& owner, const Blocking& blocking, const std::vector<unsigned>& bits,
-               unsigned shape)
+  BlockBuilder(Blocks& owner, const Blocking& blocking, const RaggedBits& bits, unsigned shape)
       : owner_(owner), b_(blocking), numbers_(blocking.numbers), size_(size_of(numbers_.sums)) {
     for (std::size_t i = 0; i < b_.loops.size(); ++i) {
       Loop loop = b_.loops[i];
@@ -27,16 +26,16 @@ class BlockBuilder {
   Index run_length() const { return ceil_div(run_length_, numbers_.terms); }
 
   const Operand* operand(Array array) {
-    Operand& operand = owner_.operands_.emplace_back();
+    Operand& operand = owner_.operands_.emplace_front();
     const Group free = array == kA ? kRows : kCols;
     operand.lines = lines(array);
     operand.is_in_place = b_.in_place[array];
     if (operand.is_in_place) {
-      const Index size = size_of(b_.dtype[array]), vector_bytes = machine().products->vector_bytes;
+      const Index size = size_of(b_.dtype[array]), vector_bytes = numbers_.lanes * size;
       const Strides strides = strides_of(array);
       operand.in_place = view(strides, free, size, 1);
       operand.in_place.panel_step = b_.tile_cols * vector_bytes;
-      if (b_.form == Form::kDot) operand.in_place.k_step = size ? vector_bytes : 0;
+      if (b_.form == Form::kDot) operand.in_place.k_step = vector_bytes;
       const Index length = b_.form == Form::kDot ? run_length_ : count_[b_.across()];
       const Index extra = round_up(length, numbers_.lanes) - length;
       if (extra == 0 || size == 0 || (b_.form == Form::kTile && array == kA)) return &operand;
@@ -49,13 +48,13 @@ class BlockBuilder {
   }
 
   const Result* result(DType accumulator, const Epilogue& epilogue) {
-    Result& result = owner_.results_.emplace_back();
+    Result& result = owner_.results_.emplace_front();
     result.elements = count_[kBatch] * count_[kRows] * count_[kCols];
     result.lines = lines(kOut);
     Strides strides = strides_of(kOut);
     if (!b_.in_place[kOut]) {
       Index next = 1;
-      strides.assign(loops_.size(), 0);
+      strides = Strides(loops_.size(), 0);
       const bool is_lanes = b_.form == Form::kLanes;
       for (Group group : {is_lanes ? kBatch : kCols, kRows, is_lanes ? kCols : kBatch})
         lay(strides, group, next);
@@ -71,7 +70,8 @@ class BlockBuilder {
       if (b_.dtype[kAddend] != DType::kNone) {
         result.epilogue.batch = table(strides_of(kAddend), kBatch, size_);
         result.epilogue.rows = table(strides_of(kAddend), kRows, size_);
-        result.epilogue.repeats = b_.repeats(kAddend);
+        result.epilogue.repeats = b_.repeats(kAddend, kCols);
+        result.epilogue.is_one_row = b_.repeats(kAddend, kRows);
       }
     }
     result.batch = table(strides, kBatch, size_), result.rows = table(strides, kRows, size_);
@@ -84,9 +84,8 @@ class BlockBuilder {
     std::vector<Call> calls;
     if (b_.form == Form::kCopy) return calls;
     if (b_.is_outer()) {
-      const Kernel kernel = machine().products->find_outer(numbers_.arithmetic);
       const Patch all{{0, count_[kBatch]}, {0, count_[kRows]}, {0, count_[kCols]}, {0, 1}, 0};
-      return {{kernel, kernel, all}};
+      return {{numbers_.outer, numbers_.outer, all}};
     }
     const Index unit = b_.form == Form::kTile ? numbers_.lanes : 1, width = b_.tile_cols;
     const Index units = ceil_div(count_[kCols], unit), panels = units / width;
@@ -106,7 +105,7 @@ class BlockBuilder {
   }
 
  private:
-  using Strides = std::vector<Index>;  // one for each loop, in elements
+  using Strides = SmallVector<Index, 8>;  // one for each loop, in elements
 
   Strides strides_of(Array array) const {
     Strides strides;
@@ -124,6 +123,7 @@ class BlockBuilder {
   // The loops of an array, with those of `first` in front.
   std::vector<Leg> legs(Array array, const Strides& buffer, Group first = kGroups) const {
     std::vector<Leg> legs;
+    legs.reserve(loops_.size());
     for (bool in_front : {true, false}) {
       for (std::size_t i = 0; i < loops_.size(); ++i) {
         const Loop& loop = loops_[i];
@@ -143,8 +143,8 @@ class BlockBuilder {
   // The byte offsets of a group's elements, or of the runs of the sum. The lanes need none.
   Index* table(const Strides& strides, Group group, Index size, Index terms = 1) {
     if (group == b_.across() && group != kSum) return nullptr;
-    std::vector<Index>& offsets =
-        owner_.tables_.emplace_back(count_[group] / (group == kSum ? run_length_ : 1));
+    Index* const offsets = owner_.new_table(count_[group] / (group == kSum ? run_length_ : 1));
+    offsets[0] = 0;
     Index filled = 1, skip = group == kSum ? run_loops_ : 0;
     for (std::size_t i = 0; i < loops_.size(); ++i) {
       if (loops_[i].group != group || skip-- > 0) continue;
@@ -152,7 +152,7 @@ class BlockBuilder {
       for (Index j = filled; j < end; ++j) offsets[j] = offsets[j - filled] + step;
       filled = end;
     }
-    return offsets.data();
+    return offsets;
   }
 
   View view(const Strides& strides, Group free, Index size, Index terms) {
@@ -188,7 +188,7 @@ class BlockBuilder {
   // The buffer is [batch][panel][k][panel's width] if it has panels. If not, it is [batch][k][cols]
   // for b of a tile, [free][k][batch] for lanes, and [batch][free][k] for the rest.
   void pack(Operand& operand, Array array, Group free) {
-    const Index lanes = numbers_.lanes, terms = numbers_.terms,
+    const Index lanes = numbers_.lanes, terms = numbers_.terms, size = numbers_.lane_bytes(array),
                 depth = round_up(count_[kSum], terms);
     Group fastest = b_.across();
     Panels panels;
@@ -198,7 +198,7 @@ class BlockBuilder {
       panels.legs = fastest == kRows && count_[kRows] > panels.width;
     } else if (b_.form == Form::kTile) {
       panels.width = b_.tile_cols * lanes;
-      const bool fits_l1 = count_[kCols] * depth / terms * size_ <= 24 << 10;
+      const bool fits_l1 = count_[kCols] * depth / terms * size <= 24 << 10;
       // Panels would keep a transpose from using the columns' loops to fill its rows.
       const bool suits_panels =
           unit_position(kB, kCols) == 0 ||
@@ -206,7 +206,7 @@ class BlockBuilder {
       panels.legs = count_[kCols] > panels.width && !fits_l1 && suits_panels;
     }
 
-    Strides strides(loops_.size());
+    Strides strides(loops_.size(), 0);
     Index next = 1;
     lay(strides, fastest, next);
     if (panels.legs) {
@@ -217,7 +217,7 @@ class BlockBuilder {
     } else if (b_.form != Form::kCopy) {
       next = round_up(next, fastest == b_.across() ? lanes : terms);
       // Rows that lie a power of two apart would compete for the same cache sets.
-      if (terms == 1 && next * size_ % 512 == 0) next += 64 / size_;
+      if (terms == 1 && next * size % 512 == 0) next += 64 / size;
     }
     const Index width = next;
     if (fastest != kSum) lay(strides, kSum, next), next = width * depth;
@@ -227,16 +227,16 @@ class BlockBuilder {
     if (fastest != kBatch) lay(strides, kBatch, next);
 
     operand.transfer = Transfer(Transfer::kGather, legs(array, strides, fastest), panels, next,
-                                b_.dtype[array], numbers_.loaded);
-    operand.buffer_bytes = next * size_of(numbers_.loaded);
+                                b_.dtype[array], numbers_.loaded_as(array));
+    operand.buffer_bytes = next * size_of(numbers_.loaded_as(array));
     operand.has_padding = fastest == b_.across() && b_.form != Form::kDot &&
                           b_.form != Form::kCopy && count_[fastest] % lanes;
-    operand.packed = view(strides, free, size_, terms);
-    operand.packed.panel_step = (panels.legs ? panels.stride / terms : panels.width) * size_;
-    if (b_.form == Form::kDot) operand.packed.k_step = lanes * size_;
+    operand.packed = view(strides, free, size, terms);
+    operand.packed.panel_step = (panels.legs ? panels.stride / terms : panels.width) * size;
+    if (b_.form == Form::kDot) operand.packed.k_step = lanes * size;
     if (panels.legs && array == kA) {
-      Index* const rows = table(strides, kRows, size_);
-      for (Index row = 0; row < count_[kRows]; ++row) rows[row] = panels.offset(row) * size_;
+      Index* const rows = table(strides, kRows, size);
+      for (Index row = 0; row < count_[kRows]; ++row) rows[row] = panels.offset(row) * size;
       operand.packed.free = rows;
     }
     if (terms == 1) return;
@@ -272,13 +272,23 @@ class BlockBuilder {
   const Blocking& b_;
   const Numbers& numbers_;
   const Index size_;
-  std::vector<Loop> loops_;  // with this shape's extents
+  Loops loops_;  // with this shape's extents
   Index count_[kGroups] = {1, 1, 1, 1};
   Index run_length_ = 1, run_loops_ = 0;
 };
 
-std::vector<unsigned> ragged_bits(const Blocking& blocking) {
-  std::vector<unsigned> bits;
+Index* Blocks::new_table(Index size) {
+  constexpr Index kChunk = 120;  // most steps need one, of a size that malloc is quick with
+  if (size > room_) {
+    room_ = std::max(size, kChunk);
+    next_ = tables_.emplace_front(new Index[room_]).get();
+  }
+  room_ -= size;
+  return std::exchange(next_, next_ + size);
+}
+
+RaggedBits ragged_bits(const Blocking& blocking) {
+  RaggedBits bits;
   unsigned used = 0;
   for (const Loop& loop : blocking.loops)
     bits.push_back(loop.extent % loop.block ? 1u << used++ : 0);
@@ -286,7 +296,7 @@ std::vector<unsigned> ragged_bits(const Blocking& blocking) {
 }
 
 Blocks::Blocks(const Blocking& blocking, const Contraction& contraction) {
-  const std::vector<unsigned> bits = ragged_bits(blocking);
+  const RaggedBits bits = ragged_bits(blocking);
   unsigned masks[kAddend] = {};
   for (std::size_t i = 0; i < bits.size(); ++i) {
     for (Array array : {kA, kB, kOut})
@@ -294,8 +304,9 @@ Blocks::Blocks(const Blocking& blocking, const Contraction& contraction) {
   }
   const bool conjugates[2] = {contraction.conjugate_lhs, contraction.conjugate_rhs};
   const bool is_sum = blocking.dtype[kA] == DType::kNone;
+  const DType sums = blocking.numbers.sums;
   const DType finished =
-      blocking.form == Form::kCopy ? blocking.numbers.sums : contraction.accumulator;
+      is_integer(sums) && blocking.form != Form::kCopy ? contraction.accumulator : sums;
 
   blocks_.resize((masks[kA] | masks[kB]) + 1);
   for (unsigned shape = 0; shape < size(); ++shape) {

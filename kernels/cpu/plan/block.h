@@ -1,7 +1,8 @@
 // The offset tables and the kernels for every shape of block that a step has.
 #pragma once
 
-#include <deque>
+#include <forward_list>
+#include <memory>
 #include <vector>
 
 #include "plan/blocking.h"
@@ -12,7 +13,7 @@ namespace dotgen {
 struct Operand {
   bool is_in_place = false;
   // Kernels read whole vectors. If this many bytes from the start of a block would pass the end of
-  // the array, the block is packed after all. It is 0 if they read nothing extra.
+  // the array's last page, the block is packed after all. It is 0 if they read nothing extra.
   Index reach = 0;
   View in_place{}, packed{};
   Transfer transfer;
@@ -58,13 +59,17 @@ class Blocks {
  private:
   friend class BlockBuilder;
 
+  Index* new_table(Index size);
+
   std::vector<Block> blocks_;
-  std::deque<Operand> operands_;
-  std::deque<Result> results_;
-  std::vector<std::vector<Index>> tables_;
+  std::forward_list<Operand> operands_;
+  std::forward_list<Result> results_;
+  std::forward_list<std::unique_ptr<Index[]>> tables_;
+  Index *next_ = nullptr, room_ = 0;  // in the newest of those
 };
 
 // The bit of each loop in a block's shape, or 0.
-std::vector<unsigned> ragged_bits(const Blocking& blocking);
+using RaggedBits = SmallVector<unsigned, 8>;
+RaggedBits ragged_bits(const Blocking& blocking);
 
 }  // namespace dotgen

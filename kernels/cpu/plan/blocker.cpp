@@ -63,7 +63,7 @@ void Blocker::order_loops() {
 }
 
 void Blocker::merge_loops() {
-  std::vector<Loop>& loops = b_.loops;
+  Loops& loops = b_.loops;
   for (std::size_t i = loops.size(); i-- > 1;) {
     Loop &inner = loops[i - 1], &outer = loops[i];
     const auto continues = [&](Index fast, Index slow) { return slow == fast * inner.extent; };
@@ -73,6 +73,19 @@ void Blocker::merge_loops() {
       loops.erase(loops.begin() + i);
     }
   }
+}
+
+// Tiles take their sum in runs along its first loop, and each run costs as much as a few terms.
+void Blocker::move_longest_sum(bool to_front) {
+  Loop* const first = std::find_if(b_.loops.begin(), b_.loops.end(),
+                                   [](const Loop& loop) { return loop.group == kSum; });
+  if (b_.form != Form::kTile || first == b_.loops.end() || (to_front && first->extent >= 16))
+    return;
+  if (to_front) {
+    const auto is_shorter = [](const Loop& x, const Loop& y) { return x.extent < y.extent; };
+    longest_sum_ = std::max_element(first, b_.loops.end(), is_shorter) - first;
+  }
+  std::rotate(first, first + (to_front ? longest_sum_ : 1), first + longest_sum_ + 1);
 }
 
 // A b that is used once streams fastest in long runs, and with so few rows a cut of the sum is
@@ -87,9 +100,8 @@ bool Blocker::prefers_whole_rows() const {
 void Blocker::leave_work_for_all_threads() {
   const Index* const total = b_.total;
   std::copy_n(total, kGroups, share_);
-  const double products = double(total[kBatch]) * total[kRows] * total[kCols] * total[kSum];
-  const Index threads = threads_for(products / (lanes_ * terms_) +
-                                    0.1 * (b_.bytes[kA] + b_.bytes[kB] + b_.bytes[kOut]));
+  const Index threads =
+      threads_for(least_cycles(b_, false) + 0.07 * (b_.bytes[kA] + b_.bytes[kB] + b_.bytes[kOut]));
   if (threads == 1 || b_.is_serial) return;
   const Index items = b_.form == Form::kLanes ? ceil_div(total[kBatch], lanes_) : total[kBatch];
   share_[kBatch] = ceil_div(total[kBatch], std::min(items, 2 * threads));
@@ -107,7 +119,14 @@ void Blocker::leave_work_for_all_threads() {
 
 Style Blocker::usual_style() const {
   const Index rows = b_.total[kRows], cols = b_.total[kCols];
-  Style style{128, 1, false, false, true, kChain, 24};
+  const bool fits = 3 * (b_.bytes[kA] + b_.bytes[kB] + b_.bytes[kOut]) <= machine().l3_bytes;
+  const bool is_outer = b_.form == Form::kTile && b_.total[kSum] == 1;
+  Style style{128,   1,
+              false, false,
+              true,  kChain,
+              24,    fits ? 512 : is_outer ? 4096 : kNoRun,
+              false, kMaxTileCols,
+              false};
   if (b_.form == Form::kTile) {
     style[kPackA] =
         b_.bytes[kA] > 32 * kKB * b_.total[kBatch] && b_.whole_run(kA, kSum) < 8 && cols > 128;
@@ -128,6 +147,8 @@ Style Blocker::usual_style() const {
 }
 
 void Blocker::apply(const Style& style) {
+  if (style[kLongestSumFirst] != style_[kLongestSumFirst])
+    move_longest_sum(style[kLongestSumFirst]);
   style_ = style;
   // All threads' scratch together must stay small.
   const Index most = 5 * kKB * kKB / std::clamp(machine().cores, 2, 16);
@@ -159,8 +180,9 @@ double Blocker::largest_buffer() const {
                                              : group == kSum      ? terms_
                                                                   : 1);
   for (Array array : {kA, kB, kOut}) {
-    double bytes =
-        array == kOut ? size_ : std::max(size_of(b_.dtype[array]), size_of(b_.numbers.loaded));
+    double bytes = array == kOut
+                       ? size_
+                       : std::max(size_of(b_.dtype[array]), size_of(b_.numbers.loaded_as(array)));
     for (Group group : {kBatch, kRows, kCols, kSum})
       bytes *= has_group(array, group) ? count[group] : 1;
     largest = std::max(largest, bytes);
@@ -168,11 +190,14 @@ double Blocker::largest_buffer() const {
   return largest;
 }
 
+bool Blocker::is_large(Array array) const { return b_.bytes[array] > 2 * machine().l2_bytes; }
+
 bool Blocker::is_worth_fetching(Array array) const {
-  const Index l2_bytes = machine().l2_bytes;
-  if (b_.bytes[array] <= 2 * l2_bytes || b_.is_streamed(array) ||
-      64 * b_.block_lines(array) > l2_bytes / 4)
-    return false;
+  if (!is_large(array) || 64 * b_.block_lines(array) > machine().l2_bytes / 4) return false;
+  // The processor fetches long runs by itself. From L3, asking for them too costs a quarter more.
+  if (b_.block_run(array) * size_of(b_.dtype[array]) >= style_[kUnfetchedRun]) return false;
+  const bool is_long_dot = b_.form == Form::kDot && b_.count(kSum) * size_ >= 4 * kKB;
+  if (b_.is_streamed(array) && (!style_[kFetchStreams] || is_long_dot)) return false;
   if (b_.form != Form::kTile) return true;
   if (array == kOut && b_.in_place[kOut]) return !b_.fetches_own_result();
   // Long runs that are used many times cost little to wait for, and would only crowd b out of L2.
@@ -212,8 +237,9 @@ void Blocker::cover_cache_lines(Array array) {
 
 // Whether kernels could take the array as it is, if its layout suits.
 bool Blocker::is_usable(Array array) const {
-  if (array != kOut)
-    return terms_ == 1 && !b_.converts(array) && !style_[array == kA ? kPackA : kPackB];
+  const bool has_longer_runs = style_[kLongestSumFirst] && longest_sum_ > 0;
+  const bool is_packed = array == kA ? style_[kPackA] && !has_longer_runs : style_[kPackB];
+  if (array != kOut) return terms_ == 1 && !b_.converts(array) && !is_packed;
   return (b_.is_plain || b_.has_short_epilogue) &&
          without_sign(b_.dtype[kOut]) == without_sign(b_.numbers.sums);
 }
@@ -259,7 +285,10 @@ void Blocker::grow_batch(Index most) {
   const Index width = b_.form == Form::kTile ? round_up(cols, lanes_) : cols;
   const Index depth = b_.form == Form::kDot ? round_up(sum, lanes_) : sum;
   const Index budget = std::min(std::min<Index>(style_[kBudget], 96) * kKB, l2_budget_);
-  const Index items = std::min(most, budget / (((rows + width) * depth + rows * cols) * size_));
+  Index items = std::min(most, budget / (((rows + width) * depth + rows * cols) * size_));
+  // The budget is for buffers, and for the lines that are fetched ahead.
+  const auto needs_none = [&](Array array) { return b_.in_place[array] && !is_large(array); };
+  if (b_.form == Form::kTile && needs_none(kA) && needs_none(kB) && needs_none(kOut)) items = most;
   b_.form == Form::kLanes ? grow(kBatch, std::max(items, lanes_), lanes_) : grow(kBatch, items);
 }
 
@@ -267,7 +296,7 @@ void Blocker::grow_batch(Index most) {
 void Blocker::block_tiles() {
   stop_at_run(kB), stop_at_run(kOut);
   const Index batch = b_.count(kBatch), most_cols = std::min(run_limit_, share_[kCols]);
-  b_.tile_cols = best_tile_cols(b_, b_.total[kRows], most_cols);
+  b_.tile_cols = best_tile_cols(b_, b_.total[kRows], most_cols, style_[kWidth]);
   const Index panel = b_.tile_cols * lanes_, tile_rows = b_.numbers.tile_rows[b_.tile_cols];
 
   // In lanes: what one pass over one item of the batch may reuse, and what its buffer may hold.
@@ -288,7 +317,7 @@ void Blocker::block_tiles() {
   b_.in_place[kOut] = lies_across(kOut);
   if (b_.has_short_epilogue) {
     b_.in_place[kOut] &= b_.count(kSum) == b_.total[kSum] &&
-                         (b_.repeats(kAddend) || b_.block_run(kAddend, kCols) == cols);
+                         (b_.repeats(kAddend, kCols) || b_.block_run(kAddend, kCols) == cols);
   }
   const Index row_size =
       b_.in_place[kOut] && depth >= kLongSum ? std::max(depth, cols / 4) : depth + cols;
@@ -299,7 +328,7 @@ void Blocker::block_tiles() {
     rows = std::min(rows, std::max(4 * tile_rows, 12 * kKB / size_ / row_size));
   grow(kRows, std::clamp<Index>(rows, tile_rows, 512), tile_rows);
   grow_batch(256);
-  b_.tile_cols = best_tile_cols(b_, b_.count(kRows), cols);
+  b_.tile_cols = best_tile_cols(b_, b_.count(kRows), cols, style_[kWidth]);
 }
 
 void Blocker::block_lanes() {
@@ -311,7 +340,7 @@ void Blocker::block_lanes() {
   const Index length = std::clamp<Index>(held / std::max(b_.count(kSum), shorter), 4, 256);
   grow(kRows, length, 4), grow(kCols, length, 4);
   grow_batch(2048);
-  b_.tile_cols = best_tile_cols(b_, b_.count(kRows), b_.count(kCols));
+  b_.tile_cols = best_tile_cols(b_, b_.count(kRows), b_.count(kCols), style_[kWidth]);
   for (Array array : {kA, kB, kOut}) b_.in_place[array] = lies_across(array);
 }
 
@@ -330,7 +359,7 @@ void Blocker::block_dots() {
   grow(kRows, std::max<Index>(4, std::min(length, budget / b_.count(kCols) / 4)), 4);
   grow(kCols, std::max<Index>(4, std::min(length, budget / b_.count(kRows))), 4);
   grow_batch(512);
-  b_.tile_cols = best_tile_cols(b_, b_.count(kRows), b_.count(kCols));
+  b_.tile_cols = best_tile_cols(b_, b_.count(kRows), b_.count(kCols), style_[kWidth]);
 }
 
 }  // namespace dotgen

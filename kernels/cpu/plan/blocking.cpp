@@ -1,5 +1,7 @@
 // A contraction in the kernels' terms, and what can be asked of it.
 #include <algorithm>
+#include <atomic>
+#include <optional>
 
 #include "machine.h"
 #include "plan/blocking.h"
@@ -32,7 +34,30 @@ Arithmetic arithmetic_of(DType accumulator) {
 
 bool fits_int16(DType type) { return size_of(type) <= 1 || type == DType::kInt16; }
 
+// Halves that are used only a few times each are converted in registers.
+std::optional<Numbers> half_numbers(const Contraction& c, const Blocking& blocking) {
+  const Products* const halves = machine().halves;
+  const DType half = c.lhs_dtype;
+  const bool is_brain = half == DType::kBFloat16;
+  if (!halves || !(is_brain || half == DType::kFloat16) || c.accumulator != DType::kFloat32 ||
+      (c.rhs_dtype != half && c.rhs_dtype != DType::kNone) || blocking.form == Form::kCopy)
+    return {};
+  const Index words = halves->vector_bytes / 4, rows = blocking.total[kRows];
+  if (blocking.total[kSum] == 1) {
+    if (!blocking.is_plain || c.out_dtype != half || blocking.form == Form::kDot) return {};
+    const auto rounded = is_brain ? Arithmetic::kRoundedBFloat16 : Arithmetic::kRoundedFloat16;
+    return Numbers{rounded, halves->find, half, half,
+                   1,       2 * words,    {},   halves->find_outer(rounded)};
+  }
+  if (blocking.form == Form::kLanes || rows > 8) return {};
+  Arithmetic arithmetic = is_brain ? Arithmetic::kWidenedBFloat16 : Arithmetic::kWidenedFloat16;
+  if (blocking.form == Form::kDot && rows * blocking.total[kCols] == 1 && c.rhs_dtype == half)
+    arithmetic = is_brain ? Arithmetic::kBothBFloat16 : Arithmetic::kBothFloat16;
+  return Numbers{arithmetic, halves->find, half, c.accumulator, 1, words};
+}
+
 Numbers choose_numbers(const Contraction& c, const Blocking& blocking) {
+  if (const std::optional<Numbers> numbers = half_numbers(c, blocking)) return *numbers;
   const Machine& cpu = machine();
   const FindKernel find = cpu.products->find;
   const Index vector_bytes = cpu.products->vector_bytes, words = vector_bytes / 4;
@@ -58,8 +83,27 @@ Numbers choose_numbers(const Contraction& c, const Blocking& blocking) {
       return {Arithmetic::kBFloat16, cpu.bfloat16, DType::kBFloat16, accumulator, 2, words};
     }
   }
-  return {arithmetic_of(accumulator),         find, accumulator, accumulator, 1,
-          vector_bytes / size_of(accumulator)};
+  const Arithmetic arithmetic = arithmetic_of(accumulator);
+  Numbers numbers{arithmetic,  find, accumulator,
+                  accumulator, 1,    vector_bytes / size_of(accumulator)};
+  numbers.outer = cpu.products->find_outer(arithmetic);
+  return numbers;
+}
+
+void find_tile_rows(Form form, Numbers& numbers) {
+  // A byte for each width, or 0 until it is first needed.
+  static std::atomic<std::uint32_t> known[int(Form::kCopy)][int(Arithmetic::kCount)];
+  std::atomic<std::uint32_t>& entry = known[int(form)][int(numbers.arithmetic)];
+  std::uint32_t bytes = entry.load(std::memory_order_relaxed);
+  if (!bytes) {
+    for (int cols = 1, rows = kMaxTileRows; cols <= kMaxTileCols; ++cols) {
+      while (rows > 0 && !numbers.find(form, numbers.arithmetic, rows, cols)) --rows;
+      bytes |= rows << 8 * (cols - 1);
+    }
+    entry.store(bytes, std::memory_order_relaxed);
+  }
+  for (int cols = 1; cols <= kMaxTileCols; ++cols, bytes >>= 8)
+    numbers.tile_rows[cols] = bytes & 255;
 }
 
 bool is_one(const Factor& factor, DType accumulator) {
@@ -70,7 +114,7 @@ bool has_short_epilogue(const Contraction& c, const Blocking& blocking) {
   const Epilogue& e = c.epilogue;
   const DType sums = blocking.numbers.sums;
   const bool has_kernel = blocking.form == Form::kTile && machine().products->vector_bytes > 16 &&
-                          blocking.numbers.terms == 1 &&
+                          blocking.numbers.loaded == sums &&
                           (sums == DType::kFloat32 || sums == DType::kFloat64);
   const bool adds =
       c.addend_dtype == DType::kNone || (c.addend_dtype == sums && is_one(e.beta, sums));
@@ -95,7 +139,6 @@ Blocking describe(const Contraction& c, Form form, bool swapped) {
   blocking.dtype[kAddend] = c.addend_dtype;
   std::fill_n(blocking.total, kGroups, 1);
 
-  blocking.loops.reserve(c.batch.size() + c.m.size() + c.n.size() + c.k.size());
   const auto add = [&](const std::vector<Mode>& modes, Group group) {
     for (const Mode& mode : modes) {
       if (mode.extent == 1) continue;
@@ -115,10 +158,7 @@ Blocking describe(const Contraction& c, Form form, bool swapped) {
   }
   Numbers& numbers = blocking.numbers = choose_numbers(c, blocking);
   blocking.has_short_epilogue = has_short_epilogue(c, blocking);
-  for (int cols = 1, rows = kMaxTileRows; cols <= kMaxTileCols && form != Form::kCopy; ++cols) {
-    while (rows > 0 && !numbers.find(form, numbers.arithmetic, rows, cols)) --rows;
-    numbers.tile_rows[cols] = rows;
-  }
+  if (form != Form::kCopy) find_tile_rows(form, numbers);
   return blocking;
 }
 
@@ -146,7 +186,7 @@ Index Blocking::span(Array array) const {
 
 bool Blocking::converts(Array operand) const {
   return dtype[operand] != DType::kNone &&
-         without_sign(dtype[operand]) != without_sign(numbers.loaded);
+         without_sign(dtype[operand]) != without_sign(numbers.loaded_as(operand));
 }
 
 Index Blocking::whole_run(Array array, Group group) const {
@@ -181,15 +221,14 @@ Index Blocking::block_run(Array array) const {
   }
 }
 
-bool Blocking::repeats(Array array) const {
+bool Blocking::repeats(Array array, Group group) const {
   return std::none_of(loops.begin(), loops.end(), [&](const Loop& loop) {
-    return loop.group == kCols && loop.block > 1 && loop.stride[array] != 0;
+    return loop.group == group && loop.block > 1 && loop.stride[array] != 0;
   });
 }
 
 bool Blocking::is_outer() const {
-  if (form != Form::kTile || total[kSum] > 1 || numbers.terms > 1 || has_short_epilogue)
-    return false;
+  if (form != Form::kTile || total[kSum] > 1 || !numbers.outer || has_short_epilogue) return false;
   // Very long rows reach memory sooner when a tile writes several at once. Measured on Zen 3.
   const bool wants_tile = total[kRows] > 1 && 4 * bytes[kOut] > 3 * machine().l3_bytes &&
                           count(kCols) * size_of(numbers.sums) >= 6 << 10;
@@ -197,6 +236,10 @@ bool Blocking::is_outer() const {
 }
 
 bool Blocking::is_streamed(Array array) const {
+  // Dots that are taken one at a time walk a block from end to end.
+  if (in_place[array] && form == Form::kDot && tile_cols * count(kRows) == 1)
+    return block_run(array, kSum) == count(kSum) &&
+           block_run(array) * size_of(dtype[array]) >= 2048;
   if (!in_place[array] || block_run(array, across()) * size_of(dtype[array]) < 2048) return false;
   if (form == Form::kDot) return true;
   if (form == Form::kTile && array == kOut) return count(kRows) > 8 || count(kSum) == 1;
@@ -211,7 +254,7 @@ Index Blocking::block_lines(Array array) const {
 }
 
 // A run takes as many loops as the operands that stay in place step through evenly.
-std::pair<Index, int> Blocking::run_of(const std::vector<Loop>& some, Index Loop::* extent) const {
+std::pair<Index, int> Blocking::run_of(const Loops& some, Index Loop::* extent) const {
   const Index longest = numbers.terms > 1    ? total[kSum]
                         : form == Form::kDot ? kChain * numbers.lanes
                                              : kChain;

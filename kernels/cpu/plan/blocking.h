@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "simd/kernels.h"
+#include "small_vector.h"
 #include "step.h"
 
 namespace dotgen {
@@ -23,6 +24,8 @@ struct Loop {
   Index stride[kArrays];  // in elements
 };
 
+using Loops = SmallVector<Loop, 8>;
+
 // The types that numbers pass through in one kind of kernel.
 struct Numbers {
   Arithmetic arithmetic;
@@ -32,6 +35,14 @@ struct Numbers {
   Index terms;   // terms of the sum in one lane of an operand
   Index lanes;
   int tile_rows[kMaxTileCols + 1] = {};  // the most, for each width of tile
+  Kernel outer = nullptr;                // for long rows with nothing to sum, if there is one
+
+  DType loaded_as(Array operand) const {
+    const bool widens_b_only =
+        arithmetic == Arithmetic::kWidenedFloat16 || arithmetic == Arithmetic::kWidenedBFloat16;
+    return operand == kA && widens_b_only ? sums : loaded;
+  }
+  Index lane_bytes(Array operand) const { return terms > 1 ? 4 : size_of(loaded_as(operand)); }
 };
 
 constexpr Index kLongSum = 64;
@@ -46,14 +57,15 @@ struct Blocking {
   bool has_short_epilogue;  // it has one that a tile could apply
   Numbers numbers;
   DType dtype[kArrays];
-  std::vector<Loop> loops;  // group by group, fastest first
-  Index total[kGroups];     // elements in each group
+  Loops loops;           // group by group, fastest first
+  Index total[kGroups];  // elements in each group
   double bytes[kArrays];
   bool in_place[kAddend];    // kernels use the array itself, and not a packed copy
   bool is_fetched[kAddend];  // each block's cache lines are asked for while the one before it runs
   int tile_cols;             // as in `FindKernel`
   Choice choice;
   double cycles;  // an estimate, for one thread
+  double cost;    // the same, and more if the blocks would leave threads idle
 
   // The group that lies along the lanes.
   Group across() const { return form == Form::kLanes ? kBatch : form == Form::kDot ? kSum : kCols; }
@@ -75,15 +87,15 @@ struct Blocking {
   }
   // Whether the blocks of a tile run on the kernel for long rows with nothing to sum.
   bool is_outer() const;
-  // Whether a block of the array has one value for all its columns.
-  bool repeats(Array array) const;
+  // Whether a block of the array has one value all along the group.
+  bool repeats(Array array, Group group) const;
   // Whether kernels walk a few long runs of the array in place, which the processor fetches best.
   bool is_streamed(Array array) const;
   // Roughly the cache lines that a block of the array touches.
   Index block_lines(Array array) const;
   // Kernels take a block's sum in runs, each with one stride in both operands. This is their length
   // in a block with these loops, and how many loops a run spans.
-  std::pair<Index, int> run_of(const std::vector<Loop>& loops, Index Loop::* extent) const;
+  std::pair<Index, int> run_of(const Loops& loops, Index Loop::* extent) const;
   Index run_length() const { return run_of(loops, &Loop::block).first; }
 };
 

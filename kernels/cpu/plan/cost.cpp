@@ -6,7 +6,6 @@
 
 #include "machine.h"
 #include "plan/schedule.h"
-#include "plan/weights.h"
 
 namespace dotgen {
 namespace {
@@ -19,7 +18,11 @@ double instructions_per_product(Arithmetic arithmetic) {
     case Arithmetic::kComplex64:
     case Arithmetic::kComplex128:
       return 2;
+    case Arithmetic::kRoundedFloat16:
+    case Arithmetic::kRoundedBFloat16:
+      return 6;
     case Arithmetic::kUInt8:
+      return 6;
     case Arithmetic::kUInt64:
       return machine().products->vector_bytes == 64 ? 1.5 : 3;
     default:
@@ -65,7 +68,7 @@ class Counter {
     for (Array array : {kA, kB, kOut}) count_traffic(array);
   }
 
-  double counts[kWeights] = {};
+  Counts counts{};
 
  private:
   // The first loop of a group that a block steps along, in bytes.
@@ -83,6 +86,13 @@ class Counter {
     });
     return first != b_.loops.end() && first->block >= kFewestPixels &&
            first_stride(array, group) == pixel_bytes;
+  }
+
+  // Whether each run along the lanes starts on a whole vector, if the array does.
+  bool starts_vectors(Array array) const {
+    return std::all_of(b_.loops.begin(), b_.loops.end(), [&](const Loop& loop) {
+      return loop.group == b_.across() || loop.stride[array] % b_.numbers.lanes == 0;
+    });
   }
 
   bool is_elementwise() const {
@@ -105,19 +115,41 @@ class Counter {
     return {elements, blocks};
   }
 
+  // A short last block along the lanes fills them worse than the others do.
+  double ragged_waste() const {
+    const Index lanes = b_.numbers.lanes, count = count_[b_.across()];
+    for (const Loop& loop : b_.loops) {
+      if (loop.group != b_.across() || loop.block == 1 || loop.block == loop.extent) continue;
+      const Index rest = loop.extent % loop.block * (count / loop.block);
+      // Its narrower tiles are slower too, by about half a vector.
+      const double share = rest ? (ceil_div(rest, lanes) + 0.5) / ceil_div(count, lanes) : 0;
+      return (loop.extent / loop.block + share) * loop.block / loop.extent;
+    }
+    return 1;
+  }
+
   void count_products() {
     const Form form = b_.form;
     Tiling tiling = tile_block(b_, count_[kRows], count_[kCols], b_.tile_cols);
-    if (b_.is_outer()) tiling.tiles = count_[kRows];
     const Index lanes = b_.numbers.lanes, length = b_.run_length();
     double all = 1;  // whole blocks' worth of work
     for (Group g : {kBatch, kRows, kCols, kSum}) all *= b_.total[g] / count_[g];
+    all *= ragged_waste();
     const double items =
         all * (form == Form::kLanes ? ceil_div(count_[kBatch], lanes) : count_[kBatch]);
     const double runs = count_[kSum] / length;
     const double steps = runs * ceil_div(length, form == Form::kDot ? lanes : b_.numbers.terms);
     const double passes = std::ceil(steps / kChain), results = count_[kRows] * count_[kCols];
 
+    if (form != Form::kDot && b_.in_place[kOut] && !starts_vectors(kOut))
+      counts[kUnalignedStores] = all * passes * count_[kBatch] * results / lanes * vector_cycles();
+    if (b_.is_outer()) {
+      counts[kOuterRows] = items * count_[kRows];
+      counts[kOuterVectors] = counts[kOuterRows] * ceil_div(count_[kCols], lanes) *
+                              vector_cycles() *
+                              (1 + instructions_per_product(b_.numbers.arithmetic)) / 2;
+      return;
+    }
     counts[form == Form::kTile  ? kTileCycles
            : form == Form::kDot ? kDotCycles
                                 : kLanesCycles] = items * steps * tiling.cycles;
@@ -208,9 +240,10 @@ class Counter {
       const double waste =
           round_up(cross * size, 16) / (cross * size) * round_up(along * size, 32) / (along * size);
       counts[kTransposedBytes] += elements * size * waste;
+      counts[kTransposedElements] += elements * waste;
       counts[kTransposedRows] += elements / std::min(along, cross);
     } else if (size < 16 && cross > 1 && cross <= 4 && has_pixels(array, group, cross * size)) {
-      counts[kTransposedBytes] += elements * size;
+      counts[kPixelBytes] += elements * size;
     } else {
       counts[kSingles] += elements;
     }
@@ -236,10 +269,10 @@ class Counter {
         counts[kPieces] += elements / b_.numbers.tile_rows[b_.tile_cols];
       count_copies(array, group, elements);
       counts[kCopies] += 1;
-      const bool converts =
-          array == kOut ? !b_.is_plain : b_.converts(array) || b_.numbers.terms > 1;
+      const bool converts = array == kOut ? !b_.is_plain || size_of(b_.dtype[kOut]) != size_
+                                          : b_.converts(array) || b_.numbers.terms > 1;
       if (converts)
-        counts[kMovedBytes] += 2 * elements * size_ / (array == kOut ? 1 : b_.numbers.terms);
+        counts[kConvertedBytes] += elements * size_ / (array == kOut ? 1 : b_.numbers.terms);
     }
     if (array == kOut && blocks_[kSum] > 1 &&
         b_.total[kRows] * count_[kCols] * count_[kBatch] * size_ > machine().l2_bytes / 4) {
@@ -256,25 +289,35 @@ class Counter {
     double lines = runs * (1 + (run - size_of(b_.dtype[array])) / 64);
     // Tiles that read a block in place visit its rows a little at a time, which prefetchers miss.
     const bool is_jumpy = b_.in_place[array] && array != kOut && b_.form != Form::kDot &&
-                          count_[kSum] > 16 && first_stride(array, kSum) > 256;
+                          count_[kSum] > 8 && first_stride(array, kSum) > 256;
     if (bytes <= machine().l2_bytes / 2) {
       counts[kL2Lines] += lines;
     } else if (bytes <= 2 * machine().l2_bytes) {
       counts[kMiddleLines] += lines, counts[kMiddleRuns] += runs;
     } else {
-      const double far = std::clamp(bytes / (16 << 20), 0.0, 1.0);  // the share that is not in L3
-      if (b_.is_streamed(array)) {
+      const double all = b_.bytes[kA] + b_.bytes[kB] + b_.bytes[kOut];
+      const double far =
+          std::clamp(all / machine().l3_bytes - 0.25, 0.0, 1.0);  // the share not in L3
+      if (b_.is_streamed(array) && !b_.is_fetched[array]) {
         counts[kStreamedLines] += lines, counts[kFarStreamedLines] += far * lines,
             counts[kStreamedRuns] += runs;
-        // The next block goes on along the sum, so none of these streams continues.
-        if (array == kB && b_.form == Form::kTile && blocks_[kSum] > 1)
-          counts[kBrokenStreams] += far * runs;
+        // A kernel that reads several runs at once starts each of them afresh.
+        const bool reads_several =
+            b_.form == Form::kDot ? b_.tile_cols * count_[kRows] > 1 ||
+                                        (blocks_[kSum] > 1 && count_[kCols] * count_[kBatch] > 1)
+                                  : array == kB && b_.form == Form::kTile && blocks_[kSum] > 1;
+        if (reads_several)
+          counts[kBrokenStreams] +=
+              far * passes * bytes / (b_.block_run(array, b_.across()) * size_of(b_.dtype[array]));
       } else if (b_.is_fetched[array] || (array == kOut && b_.fetches_own_result())) {
         counts[kFetchedLines] += lines, counts[kFarFetchedLines] += far * lines,
             counts[kFetchedRuns] += runs;
       } else {
         counts[array == kOut ? kWrittenLines : is_jumpy ? kJumpyLines : kLines] += lines;
-        counts[kFarLines] += far * lines, counts[kLineRuns] += runs, counts[kFarRuns] += far * runs;
+        counts[array == kOut ? kFarWrittenLines
+               : is_jumpy    ? kFarJumpyLines
+                             : kFarLines] += far * lines;
+        counts[kLineRuns] += runs, counts[kFarRuns] += far * runs;
       }
     }
   }
@@ -291,19 +334,52 @@ class Counter {
 
 int threads_for(double cycles) {
   // A sleeping thread takes about this long to be of any use.
-  constexpr double kLeastShare = 30000;
+  constexpr double kLeastShare = 21000;
   return static_cast<int>(std::clamp<double>(cycles / kLeastShare, 1, machine().cores));
 }
 
-int best_tile_cols(const Blocking& blocking, Index rows, Index cols) {
+int best_tile_cols(const Blocking& blocking, Index rows, Index cols, Index most) {
   int best = 1;
   double least = HUGE_VAL;
-  for (int width = 1; width <= kMaxTileCols && blocking.numbers.tile_rows[width] > 0; ++width) {
+  for (int width = 1; width <= most && blocking.numbers.tile_rows[width] > 0; ++width) {
     const Tiling tiling = tile_block(blocking, rows, cols, width);
     const double cycles = tiling.cycles + 0.1 * tiling.row_loads + 0.15 * tiling.col_loads;
     if (cycles < least) best = width, least = cycles;
   }
   return best;
+}
+
+double busy_threads(const Blocking& b, int threads) {
+  double tasks = 1;
+  for (Group g : {kBatch, kRows, kCols, kSum}) tasks *= b.blocks(g);
+  return tasks / std::ceil(tasks / threads);
+}
+
+Counts count_work(const Blocking& blocking) { return Counter(blocking).counts; }
+
+double least_cycles(const Blocking& b, bool in_any_layout) {
+  const Group across = b.across();
+  double results = 1;  // vectors of them, except in a dot
+  for (Group g : {kBatch, kRows, kCols})
+    results *= g == across ? ceil_div(b.total[g], b.numbers.lanes) : b.total[g];
+  const double steps = ceil_div(b.total[kSum], across == kSum ? b.numbers.lanes : b.numbers.terms);
+  const double products = steps * instructions_per_product(b.numbers.arithmetic) * vector_cycles();
+  double cycles = kCycles[kBlocks];
+  if (b.form == Form::kTile)
+    cycles += results * (products * kCycles[kTileCycles] + vector_cycles() * kCycles[kStores]);
+  if (b.form == Form::kDot) cycles += results * (products * kCycles[kDotCycles] + kCycles[kFolds]);
+  if (b.form == Form::kLanes)
+    cycles += results * (products * kCycles[kLanesCycles] + kCycles[kLanesStores] / kLoneVectors);
+  for (Array array : {kA, kB, kOut}) {
+    const auto lies_across = [&](const Loop& loop) {
+      return loop.group == across && loop.stride[array] == 1;
+    };
+    if (has_group(array, across) && b.total[across] > 1 && !(array == kOut && in_any_layout) &&
+        std::none_of(b.loops.begin(), b.loops.end(), lies_across))
+      cycles += b.bytes[array] *
+                std::min(kCycles[kTransposedBytes], kCycles[kSingles] / size_of(b.numbers.sums));
+  }
+  return cycles;
 }
 
 double estimate_cycles(const Blocking& blocking) {

@@ -23,7 +23,7 @@ const char* ones(const Numbers& numbers) {
     return all;
   }();
   return table[numbers.arithmetic == Arithmetic::kBits ? kDTypeCount
-                                                       : static_cast<int>(numbers.loaded)]
+                                                       : static_cast<int>(numbers.loaded_as(kA))]
       .data();
 }
 
@@ -50,23 +50,10 @@ bool is_worth_bypassing(const Blocking& b) {
          std::all_of(b.loops.begin(), b.loops.end(), starts_lines);
 }
 
-// From L3 the processor fetches long runs by itself, and asking for them too costs a quarter more.
-// It does so from memory as well for the outer kernel, which walks its arrays from end to end.
-// The blocks are still cut as if the lines were asked for, which picks better than the other way.
-Blocking without_needless_fetches(Blocking b) {
-  const bool fits = 3 * (b.bytes[kA] + b.bytes[kB] + b.bytes[kOut]) <= machine().l3_bytes;
-  if (!fits && !b.is_outer()) return b;
-  for (Array array : {kA, kB, kOut}) {
-    const Index run = b.block_run(array) * size_of(b.dtype[array]);
-    b.is_fetched[array] = b.is_fetched[array] && run < (fits ? 512 : 4096);
-  }
-  return b;
-}
-
 }  // namespace
 
-Plan::Plan(const Contraction& contraction, Blocking chosen)
-    : blocking(without_needless_fetches(std::move(chosen))),
+Plan::Plan(const Contraction& contraction, const Blocking& chosen)
+    : blocking(chosen),
       schedule(make_schedule(blocking)),
       blocks(blocking, contraction),
       outer(blocking, {kCols, kBatch}),
@@ -77,13 +64,13 @@ Plan::Plan(const Contraction& contraction, Blocking chosen)
       epilogue(contraction.epilogue) {
   const Moves& moves = *machine().moves;
   const DType accumulator = contraction.accumulator, sums_dtype = blocking.numbers.sums;
-  add = moves.finish(sums_dtype);
+  if (schedule.sum_blocks > 1) add = moves.finish(sums_dtype);
   // A bool's epilogue also turns each true byte into 1.
   if (!blocking.is_plain || accumulator == DType::kBool) finish = moves.finish(accumulator);
   if (blocking.form == Form::kCopy) {
     if (contraction.conjugate_lhs && is_complex(accumulator))
       conjugate = moves.conjugate(accumulator);
-  } else if (size_of(sums_dtype) != size_of(accumulator)) {
+  } else if (size_of(sums_dtype) > size_of(accumulator)) {
     narrow = moves.convert(sums_dtype, accumulator == DType::kBool ? DType::kUInt8 : accumulator);
   }
 

@@ -7,7 +7,7 @@
 namespace dotgen {
 
 struct Plan {
-  Plan(const Contraction& contraction, Blocking chosen);
+  Plan(const Contraction& contraction, const Blocking& chosen);
 
   Blocking blocking;
   Schedule schedule;
@@ -20,7 +20,7 @@ struct Plan {
   const char* constant_a;  // for a step with no rhs
   Epilogue epilogue;
   Convert conjugate = nullptr, narrow = nullptr;
-  Finish finish = nullptr, add;
+  Finish finish = nullptr, add = nullptr;
 
   // Offsets into a thread's scratch.
   struct Buffers {

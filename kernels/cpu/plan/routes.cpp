@@ -92,55 +92,89 @@ std::vector<Blocking> describe_all(const Contraction& contraction, Route route) 
 }
 
 // Each knob with the values that it may take.
-constexpr std::pair<Knob, Index> kSettings[] = {
-    {kPackA, 0},   {kPackA, 1},   {kPackB, 0},     {kPackB, 1},    {kDirect, 0},
-    {kCover, 0},   {kCover, 64},  {kCover, 512},   {kCover, 4096}, {kRoom, 5},
-    {kBudget, 24}, {kBudget, 96}, {kBudget, 1024}, {kDepth, 64},   {kDepth, 16},
-    {kDepth, 8},   {kPackA, 0},   {kPackA, 1},     {kPackB, 0},    {kPackB, 1}};
+constexpr std::pair<Knob, Index> kSettings[] = {{kPackA, 0},
+                                                {kPackA, 1},
+                                                {kPackB, 0},
+                                                {kPackB, 1},
+                                                {kDirect, 0},
+                                                {kCover, 0},
+                                                {kCover, 64},
+                                                {kCover, 512},
+                                                {kCover, 4096},
+                                                {kRoom, 5},
+                                                {kBudget, 24},
+                                                {kBudget, 96},
+                                                {kBudget, 1024},
+                                                {kDepth, 64},
+                                                {kDepth, 16},
+                                                {kDepth, 8},
+                                                {kWidth, 1},
+                                                {kUnfetchedRun, 512},
+                                                {kUnfetchedRun, kNoRun},
+                                                {kFetchStreams, 1},
+                                                {kPackA, 0},
+                                                {kPackA, 1},
+                                                {kPackB, 0},
+                                                {kPackB, 1},
+                                                {kLongestSumFirst, 1}};
 
 // A choice has the candidate in its low bits, and above them a bit for each setting that was taken.
-constexpr int kCandidateBits = 3;
+constexpr int kCandidateBits = 3, kCandidateMask = (1 << kCandidateBits) - 1;
 
 // A search takes about 15 microseconds for each candidate, which only a long step wins back.
-constexpr double kSearchOne = 3e5, kSearchAll = 2e6;
+constexpr double kSearchOne = 2.5e5, kSearchAll = 1.5e6;
+
+void set_estimate(Blocking& b) {
+  b.cycles = estimate_cycles(b);
+  const int threads = b.is_serial ? 1 : threads_for(b.cycles);
+  b.cost = threads == 1 ? b.cycles : b.cycles * threads / busy_threads(b, threads);
+}
 
 // Blocks in the usual style, or with `searches` turns one knob after another to its best value.
 void choose_blocks(Blocking& blocking, bool searches) {
   Blocker blocker(blocking);
+  const auto cost_of = [&](const Style& style) {
+    blocker.apply(style);
+    set_estimate(blocking);
+    return blocking.cost;
+  };
   Style best = blocker.usual_style();
-  blocker.apply(best);
-  blocking.cycles = estimate_cycles(blocking);
+  double least = cost_of(best);
   if (!searches) return;
   for (std::size_t i = 0; i < std::size(kSettings); ++i) {
     const auto [knob, value] = kSettings[i];
     if (best[knob] == value) continue;
     Style style = best;
     style[knob] = value;
-    blocker.apply(style);
-    const double cycles = estimate_cycles(blocking);
-    if (cycles >= 0.98 * blocking.cycles) continue;
-    best = style, blocking.cycles = cycles;
+    if (cost_of(style) >= 0.98 * least) continue;
+    best = style, least = blocking.cost;
     blocking.choice |= 1 << (kCandidateBits + i);
   }
-  blocker.apply(best);
+  cost_of(best);
 }
 
-// Returns the position of the cheapest blocking. The longer the step, the more of them it refines.
-std::size_t cheapest(std::vector<Blocking>& blockings, double least_for_search = kSearchOne) {
-  const auto best = [&] {
-    return std::min_element(
-        blockings.begin(), blockings.end(),
-        [](const Blocking& x, const Blocking& y) { return x.cycles < y.cycles; });
+// Returns the cheapest blocking, or null if none could take under `most` cycles. The longer the
+// step, the more of them it refines.
+Blocking* cheapest(std::vector<Blocking>& blockings, double least_for_search = kSearchOne,
+                   double most = HUGE_VAL) {
+  SmallVector<std::pair<double, Blocking*>, std::size(kCandidates)> bounds;
+  for (Blocking& blocking : blockings) bounds.push_back({least_cycles(blocking, false), &blocking});
+  std::sort(bounds.begin(), bounds.end());
+  Blocking* best = nullptr;
+  const auto consider = [&](Blocking* blocking, bool searches) {
+    choose_blocks(*blocking, searches);
+    if (!best || blocking->cost < best->cost) best = blocking;
+    most = std::min(most, best->cost);
   };
-  for (Blocking& blocking : blockings) choose_blocks(blocking, false);
-  const double least = best()->cycles;
-  if (least >= least_for_search) {
-    const double bound = least * (least < kSearchAll ? 1.2 : 4);
-    for (Blocking& blocking : blockings) {
-      if (blocking.cycles <= bound) choose_blocks(blocking, true);
-    }
+  for (const auto& [bound, blocking] : bounds) {
+    if (bound < most) consider(blocking, false);
   }
-  return best() - blockings.begin();
+  if (!best || best->cost < least_for_search) return best;
+  const double limit = best->cost * (best->cost < kSearchAll ? 1.2 : 4);
+  for (const auto& [bound, blocking] : bounds) {
+    if (blocking == best || (bound < most && blocking->cost <= limit)) consider(blocking, true);
+  }
+  return best;
 }
 
 // Gives the result the layout in which this candidate stores whole vectors, and walks each operand
@@ -177,24 +211,29 @@ std::vector<Index> lay_out_for(const Candidate& candidate, Contraction& c) {
 
 }  // namespace
 
-std::vector<Index> faster_layout(const Contraction& contraction) {
+std::vector<Index> faster_layout(const Contraction& contraction, Choice* choice) {
   const Contraction& c = contraction;
   if (double(size(c.batch)) * size(c.m) * size(c.n) * size(c.k) < 4096) return {};
   // The given layout is the one that users expect, so another must be clearly better.
-  std::vector<Blocking> given = describe_all(contraction, Route::kFastest);
-  const Blocking& as_given = given[cheapest(given, kSearchAll)];
-  const double least = (as_given.in_place[kOut] ? 0.96 : 1) * as_given.cycles - 3000;
-  if (least <= 0) return {};
-  std::vector<Blocking> blockings;
+  std::vector<Blocking> blockings = describe_all(contraction, Route::kFastest);
+  const Blocking& as_given = *cheapest(blockings, kSearchAll);
+  if (choice && as_given.cost < kSearchOne && as_given.choice >> kCandidateBits == 0 &&
+      !c.is_serial)
+    *choice = as_given.choice;
+  const double least = (as_given.in_place[kOut] ? 0.96 : 1) * as_given.cost - 3000;
+  std::vector<Blocking> others;
   std::vector<std::vector<Index>> orders;
-  for (const Candidate& candidate : kCandidates) {
-    if (!is_worth_trying(candidate, contraction, Route::kFastest)) continue;
+  for (const Blocking& given : blockings) {
+    if (least_cycles(given, true) >= least) continue;
+    const Candidate& candidate = kCandidates[given.choice & kCandidateMask];
     Contraction changed = contraction;
-    orders.push_back(lay_out_for(candidate, changed));
-    blockings.push_back(describe(changed, candidate));
+    std::vector<Index> order = lay_out_for(candidate, changed);
+    if (std::is_sorted(order.begin(), order.end())) continue;
+    orders.push_back(std::move(order));
+    others.push_back(describe(changed, candidate));
   }
-  const std::size_t best = cheapest(blockings, kSearchAll);
-  return blockings[best].cycles < least ? orders[best] : std::vector<Index>{};
+  const Blocking* const best = cheapest(others, kSearchAll, least);
+  return best && best->cost < least ? orders[best - others.data()] : std::vector<Index>{};
 }
 
 Route route_of(const Blocking& blocking) {
@@ -207,11 +246,11 @@ Blocking choose_blocking(const Contraction& contraction, Route route) {
   std::vector<Blocking> blockings = describe_all(contraction, route);
   if (blockings.empty()) blockings = describe_all(contraction, Route::kFastest);
   // A block of a chain runs many times.
-  return std::move(blockings[cheapest(blockings, contraction.is_serial ? 0 : kSearchOne)]);
+  return *cheapest(blockings, contraction.is_serial ? 0 : kSearchOne);
 }
 
 Blocking chosen_blocking(const Contraction& contraction, Choice choice) {
-  const std::size_t position = choice & ((1 << kCandidateBits) - 1);
+  const std::size_t position = choice & kCandidateMask;
   if (choice < 0 || position >= std::size(kCandidates) ||
       !accepts(kCandidates[position], contraction))
     return choose_blocking(contraction, Route::kFastest);
@@ -222,7 +261,8 @@ Blocking chosen_blocking(const Contraction& contraction, Choice choice) {
     if (choice >> (kCandidateBits + i) & 1) style[kSettings[i].first] = kSettings[i].second;
   }
   blocker.apply(style);
-  blocking.choice = choice, blocking.cycles = estimate_cycles(blocking);
+  blocking.choice = choice;
+  set_estimate(blocking);
   return blocking;
 }
 

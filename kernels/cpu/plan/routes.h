@@ -14,7 +14,7 @@ Blocking chosen_blocking(const Contraction& contraction, Choice choice);
 Route route_of(const Blocking& blocking);
 
 // Returns the result's strides in the order in which its modes had better nest, fastest first, or
-// nothing if the layout is good as it is.
-std::vector<Index> faster_layout(const Contraction& contraction);
+// nothing if the layout is good as it is. Sets `choice` if it comes by that of the given layout.
+std::vector<Index> faster_layout(const Contraction& contraction, Choice* choice = nullptr);
 
 }  // namespace dotgen

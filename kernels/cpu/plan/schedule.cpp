@@ -28,7 +28,7 @@ Index tail_pieces(const Blocking& b, const Schedule& s) {
 }  // namespace
 
 Nest::Nest(const Blocking& blocking, std::initializer_list<Group> groups) {
-  const std::vector<unsigned> bits = ragged_bits(blocking);
+  const RaggedBits bits = ragged_bits(blocking);
   for (std::size_t i = 0; i < bits.size(); ++i) {
     const Loop& loop = blocking.loops[i];
     if (loop.block == loop.extent || !std::count(groups.begin(), groups.end(), loop.group))
@@ -126,7 +126,8 @@ Index thread_scratch_bytes(const Blocking& b, const Schedule& s) {
       elements *= (group == kSum ? round_up(count, numbers.terms) : count) + padding + count / 8;
     }
     const Index staged = b.converts(operand) ? size_of(b.dtype[operand]) : 0;
-    bytes += elements * (staged + size_of(numbers.loaded) * (numbers.terms > 1 ? 2 : 1));
+    bytes +=
+        elements * (staged + size_of(numbers.loaded_as(operand)) * (numbers.terms > 1 ? 2 : 1));
   }
   for (Array array : {kA, kB, kOut}) bytes += b.is_fetched[array] ? 16 * b.block_lines(array) : 0;
   if (b.in_place[kOut]) return bytes;

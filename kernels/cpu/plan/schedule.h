@@ -5,8 +5,6 @@
 // are too few units, the sum is cut into parts as well, which are added up in a fixed order.
 #pragma once
 
-#include <vector>
-
 #include "plan/blocking.h"
 
 namespace dotgen {
@@ -47,7 +45,7 @@ class Nest {
     Index blocks, step[kArrays];
     unsigned ragged_bit;
   };
-  std::vector<Level> levels_;
+  SmallVector<Level, 2> levels_;
 };
 
 // A piece of a unit's rows. Each piece takes half of what is left, and the last takes the rest.

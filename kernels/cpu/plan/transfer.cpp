@@ -62,7 +62,7 @@ struct Transfer::Axis {
 
 Transfer::Transfer(Direction direction, std::vector<Leg> legs, const Panels& panels, Index elements,
                    DType array_dtype, DType buffer_dtype)
-    : elements_(elements) {
+    : elements_(elements), inner_(1), cross_(1), outer_(1) {
   const Index size = size_of(array_dtype);
   const bool gathers = direction == kGather;
   Axes axes;

@@ -82,7 +82,7 @@ class Transfer {
   bool moves_runs_ = false, is_one_run_ = false;
   Convert convert_ = nullptr;  // through staging; long runs are converted by the kernel instead
   Index elements_ = 0, staging_bytes_ = 0;
-  std::vector<Offsets> inner_{{0, 0}}, cross_{{0, 0}}, outer_{{0, 0}};
+  std::vector<Offsets> inner_, cross_, outer_;
   std::vector<Index> lengths_;
 };
 

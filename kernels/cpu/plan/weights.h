@@ -17,6 +17,9 @@ enum Weight {
   kStores,
   kPartialStores,
   kLanesStores,
+  kUnalignedStores,
+  kOuterRows,
+  kOuterVectors,
   kFolds,  // of a vector into one number
   kTileLoads,
   kVectorLoads,  // in lanes and dots
@@ -30,7 +33,10 @@ enum Weight {
   kSingles,        // elements that it moves one by one
   kMovedBytes,
   kTransposedBytes,
+  kTransposedElements,
   kTransposedRows,
+  kPixelBytes,  // transposed to or from a few channels
+  kConvertedBytes,
   kL2BufferBytes,  // copied to or from a buffer too large for L1
   kL3BufferBytes,
   kRevisitedBytes,  // of results that are added to again
@@ -41,6 +47,8 @@ enum Weight {
   kJumpyLines,
   kWrittenLines,
   kFarLines,  // more, where it is not in L3
+  kFarJumpyLines,
+  kFarWrittenLines,
   kLineRuns,  // places where such lines start afresh
   kFarRuns,
   kStreamedLines,  // from here on: traffic that overlaps with the rest
@@ -54,51 +62,59 @@ enum Weight {
 };
 
 constexpr double kCycles[kWeights] = {
-    320,    // kBlocks
-    49,     // kCopies
-    1.2,    // kTileCycles
-    0.7,    // kLanesCycles
-    0.56,   // kDotCycles
-    5.5,    // kRuns
-    22,     // kTiles
-    1.6,    // kLanesTiles
-    6.5,    // kDotTiles
-    3.6,    // kStores
-    5.1,    // kPartialStores
-    8,      // kLanesStores
-    8.2,    // kFolds
-    0.018,  // kTileLoads
-    1.6,    // kVectorLoads
-    0.25,   // kPartialLoads
-    1,      // kUnalignedLoads
-    1.4,    // kStridedLoads
-    0.3,    // kL2Loads
-    0.4,    // kScatteredRows
-    0.96,   // kConflicts
-    1.4,    // kPieces
-    2.2,    // kSingles
-    0.11,   // kMovedBytes
-    0.15,   // kTransposedBytes
-    2.1,    // kTransposedRows
-    0.016,  // kL2BufferBytes
-    0.098,  // kL3BufferBytes
-    0.054,  // kRevisitedBytes
-    0.26,   // kL2Lines
-    0.29,   // kMiddleLines
-    1.6,    // kMiddleRuns
-    1.5,    // kLines
-    0.75,   // kJumpyLines
-    0.7,    // kWrittenLines
-    18,     // kFarLines
-    3.7,    // kLineRuns
-    21,     // kFarRuns
-    0.21,   // kStreamedLines
-    14,     // kFarStreamedLines
-    26,     // kStreamedRuns
-    400,    // kBrokenStreams
-    7.5,    // kFetchedLines
-    12,     // kFarFetchedLines
-    2.5,    // kFetchedRuns
+    150,     // kBlocks
+    28,      // kCopies
+    0.97,    // kTileCycles
+    1,       // kLanesCycles
+    0.86,    // kDotCycles
+    5.6,     // kRuns
+    4.7,     // kTiles
+    0.97,    // kLanesTiles
+    7,       // kDotTiles
+    3.4,     // kStores
+    5.2,     // kPartialStores
+    5,       // kLanesStores
+    0.28,    // kUnalignedStores
+    12,      // kOuterRows
+    2.4,     // kOuterVectors
+    6.7,     // kFolds
+    0.013,   // kTileLoads
+    0.4,     // kVectorLoads
+    0.22,    // kPartialLoads
+    0.18,    // kUnalignedLoads
+    0.22,    // kStridedLoads
+    0.074,   // kL2Loads
+    0.16,    // kScatteredRows
+    0.62,    // kConflicts
+    1.1,     // kPieces
+    1.8,     // kSingles
+    0.078,   // kMovedBytes
+    0.11,    // kTransposedBytes
+    0.054,   // kTransposedElements
+    1.1,     // kTransposedRows
+    0.2,     // kPixelBytes
+    0.11,    // kConvertedBytes
+    0.0099,  // kL2BufferBytes
+    0.066,   // kL3BufferBytes
+    0.036,   // kRevisitedBytes
+    0.53,    // kL2Lines
+    1.2,     // kMiddleLines
+    1,       // kMiddleRuns
+    1.7,     // kLines
+    2.2,     // kJumpyLines
+    0.72,    // kWrittenLines
+    12,      // kFarLines
+    13,      // kFarJumpyLines
+    16,      // kFarWrittenLines
+    3.8,     // kLineRuns
+    10,      // kFarRuns
+    3,       // kStreamedLines
+    7.1,     // kFarStreamedLines
+    31,      // kStreamedRuns
+    140,     // kBrokenStreams
+    7.3,     // kFetchedLines
+    3.4,     // kFarFetchedLines
+    5.9,     // kFetchedRuns
 };
 
 }  // namespace dotgen

@@ -1,6 +1,7 @@
 // What a multiply-add means for each `Arithmetic`. The kernels are written against this:
 //
 //   V, kSize        a vector of operands or results, and the bytes in one element
+//   load_a, load_b  a vector of an operand; that of b takes kOperandBytes in memory
 //   Sum             the running sums of one vector, in kSumRegisters registers
 //   broadcast(p)    an element of a, ready to multiply; spread(v) does that for a whole vector
 //   multiply_add    sum += a * b
@@ -17,9 +18,11 @@ template <class T>
 struct Plain {
   using V = Vector<T>;
   using Sum = V;
-  static constexpr int kSize = sizeof(T), kSumRegisters = 1;
+  static constexpr int kSize = sizeof(T), kSumRegisters = 1, kOperandBytes = kVectorBytes;
 
   explicit Plain(const Product&) {}
+  static DOTGEN_INLINE V load_a(const char* from) { return load<V>(from); }
+  static DOTGEN_INLINE V load_b(const char* from) { return load<V>(from); }
   static DOTGEN_INLINE void clear(Sum& sum) { sum = V{}; }
   static DOTGEN_INLINE V broadcast(const char* from) { return splat<V>(load<T>(from)); }
   static DOTGEN_INLINE V spread(V a) { return a; }
@@ -77,7 +80,7 @@ struct Complex {
   struct Sum {
     V real, imag;
   };
-  static constexpr int kSize = 2 * sizeof(T), kSumRegisters = 2;
+  static constexpr int kSize = 2 * sizeof(T), kSumRegisters = 2, kOperandBytes = kVectorBytes;
 
   explicit Complex(const Product& product) {
     using Word = Unsigned<sizeof(T)>;
@@ -87,6 +90,8 @@ struct Complex {
     imag_signs_ = shuffle<Alternate>(sign(a == b), sign(a));
     imag_kept_ = splat<Mask>(product.a_is_real ? Word{0} : ~Word{0});
   }
+  static DOTGEN_INLINE V load_a(const char* from) { return load<V>(from); }
+  static DOTGEN_INLINE V load_b(const char* from) { return load<V>(from); }
   static DOTGEN_INLINE void clear(Sum& sum) { sum.real = sum.imag = V{}; }
   static DOTGEN_INLINE Sum broadcast(const char* from) {
     return {splat<V>(load<T>(from)), splat<V>(load<T>(from + sizeof(T)))};

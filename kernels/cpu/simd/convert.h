@@ -1,14 +1,12 @@
 // Conversions between contiguous buffers, as loops that the compiler vectorises.
 #pragma once
 
-#include "simd/vector.h"
+#include "simd/half_vectors.h"
 
 namespace dotgen {
 namespace {
 
 enum class Bool : uint8_t {};
-enum class Float16 : uint16_t {};
-enum class BFloat16 : uint16_t {};
 template <class T>
 struct ComplexOf {
   T real, imag;
@@ -74,24 +72,11 @@ DOTGEN_INLINE To converted(From value) {
 // Converts one vector of floats to float16, or from either half type.
 template <class From, class To>
 DOTGEN_INLINE void convert_vector(const char* source, char* target) {
-  using Words = Vector<uint32_t>;
-#if defined(__AVX512F__)  // with no mask, GCC 12 warns of its own header
   if constexpr (std::is_same_v<To, Float16>) {
-    store(target, _mm512_maskz_cvtps_ph(0xffff, load<__m512>(source), _MM_FROUND_TO_NEAREST_INT));
-  } else if constexpr (std::is_same_v<From, Float16>) {
-    store(target, _mm512_maskz_cvtph_ps(0xffff, load<__m256i>(source)));
+    store(target, to_float16(load<Vector<float>>(source)));
   } else {
-    store(target, Words(_mm512_maskz_cvtepu16_epi32(0xffff, load<__m256i>(source))) << 16);
+    store(target, widened<From>(load<HalfVector>(source)));
   }
-#else
-  if constexpr (std::is_same_v<To, Float16>) {
-    store(target, _mm256_cvtps_ph(load<__m256>(source), _MM_FROUND_TO_NEAREST_INT));
-  } else if constexpr (std::is_same_v<From, Float16>) {
-    store(target, _mm256_cvtph_ps(load<__m128i>(source)));
-  } else {
-    store(target, Words(_mm256_cvtepu16_epi32(load<__m128i>(source))) << 16);
-  }
-#endif
 }
 #endif
 

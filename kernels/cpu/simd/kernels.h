@@ -29,11 +29,18 @@ enum class Arithmetic {
   kFloat64,
   kComplex64,
   kComplex128,
+  kWidenedFloat16,  // b is of halves, which become float32 in registers
+  kWidenedBFloat16,
+  kBothFloat16,  // a is too
+  kBothBFloat16,
+  kRoundedFloat16,  // a product of halves with nothing to sum, stored as a half
+  kRoundedBFloat16,
   kPairs,            // two int16
   kQuads,            // four bytes, right modulo 256
   kBits,             // 32 bools
   kBFloat16,         // two bfloat16, on an instruction that flushes subnormals
   kGradualBFloat16,  // the same with subnormals kept, at half the rate
+  kCount,
 };
 
 // Where a block of an operand lies. Offsets and steps are in bytes. The group along the lanes has
@@ -49,7 +56,8 @@ struct View {
 // The commonest epilogues, which a tile of floats applies in registers if it holds the whole sum.
 struct ShortEpilogue {
   const Index *batch, *rows;  // of the addend, or null if there is none
-  bool repeats;  // the addend has one value for all columns, and is otherwise contiguous
+  bool repeats;     // the addend has one value for all columns, and is otherwise contiguous
+  bool is_one_row;  // it is the same for all rows
   bool rectifies;
 };
 
@@ -160,12 +168,12 @@ extern const Moves moves;
 }  // namespace baseline
 
 namespace avx2 {
-extern const Products products;
+extern const Products products, halves;
 extern const Moves moves;
 }  // namespace avx2
 
 namespace avx512 {
-extern const Products products;
+extern const Products products, halves;
 extern const Moves moves;
 Kernel find_vnni_kernel(Form, Arithmetic, int rows, int cols);
 Kernel find_bfloat16_kernel(Form, Arithmetic, int rows, int cols);

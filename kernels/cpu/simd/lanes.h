@@ -28,11 +28,11 @@ struct Grid {
   DOTGEN_INLINE void multiply_add(Sums& sums, Index a_at, Index b_at, Index bytes = 0) const {
     V b[C];
     DOTGEN_UNROLL for (int c = 0; c < C; ++c) {
-      b[c] = load<V>(cols[c] + b_at);
+      b[c] = A::load_b(cols[c] + b_at);
       if constexpr (Partial) b[c] = first_bytes(b[c], bytes);
     }
     DOTGEN_UNROLL for (int r = 0; r < R; ++r) {
-      V a = load<V>(rows[r] + a_at);
+      V a = A::load_a(rows[r] + a_at);
       if constexpr (Partial) a = first_bytes(a, bytes);
       const auto factor = A::spread(a);
       DOTGEN_UNROLL for (int c = 0; c < C; ++c) A::multiply_add(sums[r][c], factor, b[c]);
@@ -160,11 +160,11 @@ void dot(const Product& shared, const Patch& patch, const Pointers& at) {
           Index left = vectors;
           advance(ahead, cycles_for((R * C + 2) * (vectors + 1)));
           for (; U > 1 && left >= U; left -= U) {
-            DOTGEN_UNROLL for (int u = 0; u < U; ++u, a_at += a.k_step, b_at += kVectorBytes) {
+            DOTGEN_UNROLL for (int u = 0; u < U; ++u, a_at += a.k_step, b_at += A::kOperandBytes) {
               grid.multiply_add(sums[u], a_at, b_at);
             }
           }
-          for (; left > 0; --left, a_at += a.k_step, b_at += kVectorBytes) {
+          for (; left > 0; --left, a_at += a.k_step, b_at += A::kOperandBytes) {
             keep_in_register(a_at), keep_in_register(b_at);
             grid.multiply_add(sums[0], a_at, b_at);
           }

@@ -8,10 +8,10 @@
 namespace dotgen {
 namespace {
 
-template <class A, Form F, int R, int C, bool AllShapes>
+template <class A, Form F, int R, int C, bool AllShapes, int MostRows>
 constexpr Kernel kernel_if_built() {
   constexpr int kSpare = A::kSumRegisters + (kVectorBytes == 16 || !AllShapes);
-  constexpr bool kFits = R * C * A::kSumRegisters + C + kSpare <= kRegisters;
+  constexpr bool kFits = R <= MostRows && R * C * A::kSumRegisters + C + kSpare <= kRegisters;
   if constexpr (F == Form::kTile) {
     if constexpr (kFits && (AllShapes || C <= 2)) return tile<A, R, C>;
   } else if constexpr (kFits && (AllShapes ? R <= 4 : R <= 2 && C <= 2)) {
@@ -21,17 +21,17 @@ constexpr Kernel kernel_if_built() {
   return nullptr;
 }
 
-template <class A, Form F, bool AllShapes, int... I>
+template <class A, Form F, bool AllShapes, int MostRows, int... I>
 Kernel find_shape(int rows, int cols, std::integer_sequence<int, I...>) {
   static constexpr Kernel kTable[] = {
-      kernel_if_built<A, F, I / kMaxTileCols + 1, I % kMaxTileCols + 1, AllShapes>()...};
+      kernel_if_built<A, F, I / kMaxTileCols + 1, I % kMaxTileCols + 1, AllShapes, MostRows>()...};
   return kTable[(rows - 1) * kMaxTileCols + cols - 1];
 }
 
-template <class A, Form F, bool AllShapes = false>
+template <class A, Form F, bool AllShapes = false, int MostRows = kMaxTileRows>
 Kernel find_shape(int rows, int cols) {
   using Shapes = std::make_integer_sequence<int, kMaxTileRows * kMaxTileCols>;
-  return find_shape<A, F, AllShapes>(rows, cols, Shapes{});
+  return find_shape<A, F, AllShapes, MostRows>(rows, cols, Shapes{});
 }
 
 template <class A, bool AllShapes = false>

@@ -20,6 +20,11 @@ DOTGEN_INLINE void apply(const ShortEpilogue& epilogue, typename A::V (&sums)[R]
       const V bias = A::broadcast(addend + epilogue.rows[row + r]);
       DOTGEN_UNROLL for (int c = 0; c < C; ++c) sums[r][c] += bias;
     }
+  } else if (R > 2 && epilogue.is_one_row && last_bytes >= kVectorBytes) {
+    DOTGEN_UNROLL for (int c = 0; c < C; ++c) {
+      const V bias = load<V>(addend + col + c * kVectorBytes);
+      DOTGEN_UNROLL for (int r = 0; r < R; ++r) sums[r][c] += bias;
+    }
   } else if (epilogue.rows) {
     if (last_bytes > kVectorBytes) last_bytes = kVectorBytes;
     DOTGEN_UNROLL for (int r = 0; r < R; ++r) {
@@ -90,7 +95,7 @@ DOTGEN_KERNEL void tile(const Product& product, const Patch& patch, const Pointe
             do {
               V b_vectors[C];
               DOTGEN_UNROLL for (int c = 0; c < C; ++c) {
-                b_vectors[c] = load<V>(panel + b_at + c * kVectorBytes);
+                b_vectors[c] = A::load_b(panel + b_at + c * A::kOperandBytes);
               }
               if constexpr (kVectorBytes == 32 && R * C >= 12)
                 __builtin_prefetch(panel + b_at + 8 * kWidth);
