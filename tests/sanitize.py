@@ -33,6 +33,7 @@ TESTS = [
     "routes/test_native_threads.py::test_rows_and_sums_that_threads_share_out_are_each_done_once",
     "unit/test_call_cache.py",
     "unit/test_chains.py",
+    "unit/test_planner_race.py::test_every_start_gives_a_whole_order_however_soon_it_gives_up",
     "unit/test_planner_search.py",
 ]
 RUNS = [

@@ -7,7 +7,7 @@ from dotgen.planner.request import read_request
 # What a search may spend on each term, however quick the contraction: less than compiling its step.
 SECONDS_PER_TERM = 4e-5
 # The most that a search spends unasked.
-MAX_SECONDS = 1.25
+MAX_SECONDS = 1.0
 MAX_REORDERING_SECONDS = 0.75
 # Networks of 20 to 100 terms showed no gain beyond this, times the square of their terms.
 SETTLING_SECONDS = 2e-4

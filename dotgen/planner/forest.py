@@ -87,3 +87,8 @@ class Forest:
         for first, second in pairs:
             numbers.append(self.join(numbers[first], numbers[second]))
         return numbers[-1]
+
+    def completed(self, pairs: Pairs) -> Pairs:
+        """Return the joins so far, and then an order of the `part` of all the live terms."""
+        numbers = [*self.live, *range(len(self.terms), len(self.terms) + len(pairs))]
+        return (*self.pairs, *[(numbers[first], numbers[second]) for first, second in pairs])

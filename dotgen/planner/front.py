@@ -1,6 +1,7 @@
 """Orders that move a front across a network, taking in one term at a time."""
 
 import random
+from collections.abc import Sequence
 from heapq import heapify, heappop, heappush
 from math import log2, sqrt
 
@@ -41,8 +42,13 @@ def front_pairs(network: Network, seed: int) -> Pairs:
         ahead, before = heights + momentum * (heights - before), heights
         heights = np.bincount(terms, np.bincount(labels, ahead[terms])[labels] * shares, count)
     ranks = np.argsort(np.argsort(heights, kind="stable"))
-    first, *others = _tidied(network, (ranks * generator.choice(PULLS) / sqrt(count)).tolist())
-    return tuple(zip([first, *range(count, 2 * count - 2)], others, strict=True))
+    return one_by_one(_tidied(network, (ranks * generator.choice(PULLS) / sqrt(count)).tolist()))
+
+
+def one_by_one(sequence: Sequence[int]) -> Pairs:
+    """Return the order that takes the terms into one product, in this sequence."""
+    count = len(sequence)
+    return tuple(zip([sequence[0], *range(count, 2 * count - 2)], sequence[1:], strict=False))
 
 
 def _tidied(network: Network, scores: list[float]) -> list[int]:
@@ -77,4 +83,4 @@ def _tidied(network: Network, scores: list[float]) -> list[int]:
 
 def front_seconds(network: Network) -> float:
     """Return the nominal time of `front_pairs`."""
-    return ROUNDS * (6e-6 + 1.2e-8 * sum(map(len, network.terms)))
+    return ROUNDS * (6e-6 + 1.2e-8 * network.places())

@@ -1,5 +1,6 @@
 """A quick order: always join the pair that frees the most memory."""
 
+from collections.abc import Iterable
 from heapq import heapify, heappop, heappush
 from itertools import islice
 
@@ -44,10 +45,13 @@ def greedy_pairs(network: Network) -> Pairs:
             for other in neighbours(forest, product):
                 offer(other, product)
 
-    # What is left shares no summed label: outer products, smallest first.
-    rest = [(elements[number], number) for number in live]
+    join_smallest_first(forest, live)  # what is left shares no summed label
+    return tuple(forest.pairs)
+
+
+def join_smallest_first(forest: Forest, members: Iterable[int]) -> None:
+    rest = [(forest.elements[number], number) for number in members]
     heapify(rest)
     while len(rest) > 1:
         product = forest.join(heappop(rest)[1], heappop(rest)[1])
-        heappush(rest, (elements[product], product))
-    return tuple(forest.pairs)
+        heappush(rest, (forest.elements[product], product))

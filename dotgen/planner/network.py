@@ -19,6 +19,10 @@ class Network(NamedTuple):
         """Count the terms that have each label, with the output as one more."""
         return Counter(chain(self.output, *self.terms))
 
+    def places(self) -> int:
+        """Count the labels of all the terms."""
+        return sum(map(len, self.terms))
+
 
 def is_tree(pairs: Pairs, count: int) -> bool:
     """Return whether the pairs join `count` terms into one."""

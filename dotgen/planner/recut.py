@@ -94,8 +94,9 @@ def _annealed(
     budget: Budget,
     temperature: float = TEMPERATURE,
 ) -> Pairs:
+    sliced = network._replace(sizes=tuple(sizes))
     return cool(
-        ENGINE, network._replace(sizes=tuple(sizes)), prices, pairs, temperature, seconds, budget, last=True
+        ENGINE, sliced, prices, pairs, temperature, seconds, budget, random.Random(budget.seed), last=True
     )[1]
 
 

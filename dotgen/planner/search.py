@@ -2,17 +2,16 @@
 
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from math import inf
-from typing import Any, cast
+from typing import Any
 
 from dotgen.core.rates import Rates
-from dotgen.planner.anneal import MIN_SWEEPS, anneal, cool
 from dotgen.planner.budget import SECONDS_PER_TERM, Budget
 from dotgen.planner.cost import Prices, cost_of, prices_for
 from dotgen.planner.engine import ENGINE, Engine
 from dotgen.planner.forest import Forest
-from dotgen.planner.greedy import greedy_pairs
 from dotgen.planner.network import Network, Order, Pairs
 from dotgen.planner.paths import ask_optimiser, cuts_of, groups_of
+from dotgen.planner.race import Race
 from dotgen.planner.request import check_seconds, read_request
 from dotgen.planner.safe_joins import simplify
 from dotgen.planner.sharing import join_repeated
@@ -20,8 +19,8 @@ from dotgen.planner.written import cautious
 
 # The longest exact search, which Ctrl-C has to wait for: 18 terms when compiled, and 14 in Python.
 MAX_EXACT_SECONDS = 0.7
-# The inner loops count in doubles. Beyond this cost they see a network with smaller sizes.
-MAX_COST_BITS = 800
+# Joins that make up less than this share of the cost are not worth a second look.
+NEGLIGIBLE_SHARE = 0.02
 
 
 def find_order(
@@ -81,10 +80,22 @@ def search(engine: Engine, network: Network, prices: Prices, budget: Budget) -> 
     if len(forest.live) > 0.8 * count:
         return _search_whole(engine, whole, prices, budget)
 
-    forest.graft(forest.live, _search_whole(engine, *_what_is_left(forest, prices), budget))
-    # A short, cool run undoes the joins of the simplification that were not the best.
-    seconds = min(SECONDS_PER_TERM * count / 2, 10 * MIN_SWEEPS * engine.sweep_seconds(whole))
-    return cool(engine, whole, prices, tuple(forest.pairs), 0.05, seconds, budget)[1]
+    rest, rest_prices = _what_is_left(forest, prices)
+    if is_searched_exactly(engine, rest):
+        pairs = engine.exact(rest, rest_prices)
+    else:
+        race = Race(engine, rest, rest_prices, budget)
+        if not race.run(until=SECONDS_PER_TERM * len(rest.terms) / 2):
+            return forest.completed(race.best[1])
+        moved = 3 * sum(forest.elements[count:])
+        if moved * (1 + prices.element) * max(prices.repeats) < NEGLIGIBLE_SHARE * race.best[0]:
+            race.run()
+            return forest.completed(race.best[1])
+        pairs = race.best[1]
+    # The joins of the simplification count for something, and not all were the best.
+    race = Race(engine, whole, prices, budget, forest.completed(pairs))
+    race.run()
+    return race.best[1]
 
 
 def _search_sharing(
@@ -108,32 +119,29 @@ def _what_is_left(forest: Forest, prices: Prices) -> tuple[Network, Prices]:
 
 
 def _search_whole(engine: Engine, network: Network, prices: Prices, budget: Budget) -> Pairs:
-    pairs = greedy_pairs(network)
-    if len(pairs) < 2:
-        return pairs
-    cost = cost_of(network, prices, pairs)
-    if cost.bit_length() > MAX_COST_BITS:
-        power = MAX_COST_BITS / cost.bit_length()
-        network = network._replace(sizes=tuple(cast(int, size**power) for size in network.sizes))
-        cost = 2**1000  # above whatever the search finds
+    race = Race(engine, network, prices, budget)
     # An exact search is worth more than annealing for the same time, since it ends the doubt.
-    left = budget.left(len(network.terms), cost * prices.seconds)
-    if engine.exact_seconds(network) < min(MAX_EXACT_SECONDS, inf if budget.calls == inf else 2 * left):
+    if engine.exact_seconds(network) < min(
+        MAX_EXACT_SECONDS, inf if budget.calls == inf else 2 * race.left()
+    ):
         budget.spent += engine.exact_seconds(network)
-        return engine.exact(network, prices)
-    return anneal(engine, network, prices, (float(cost), pairs), budget)
+        return engine.exact(race.network, prices)
+    race.run()
+    return race.best[1]
 
 
 def _follow(engine: Engine, network: Network, prices: Prices, path: Iterable[Any], budget: Budget) -> Pairs:
     """Return the order of a path, with a search inside each step of three or more."""
     forest = Forest(network)
     numbers, repeats = list(forest.live), list(prices.repeats)
-    for group in groups_of(path, len(numbers)):
+    groups = groups_of(path, len(numbers))
+    searched = sum(len(group) for group in groups if len(group) > 2)
+    for group in groups:
         members = [numbers[term] for term in group]
         inner = prices._replace(repeats=tuple(repeats[term] for term in group))
         pairs: Pairs = ((0, 1),) * (len(members) - 1)
         if len(members) > 2:
-            pairs = search(engine, forest.part(members), inner, budget)
+            pairs = search(engine, forest.part(members), inner, budget.share(len(group) / searched))
         numbers.append(forest.graft(members, pairs))
         repeats.append(max(inner.repeats))
     return tuple(forest.pairs)

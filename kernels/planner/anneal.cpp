@@ -2,7 +2,8 @@
 // dotgen/planner/rotations.py is its twin.
 //
 // The one move is a rotation. It changes one intermediate and the cost of two steps, and nothing
-// else in the tree.
+// else in the tree. A run lasts as long as its sweeps would on a typical tree, by a count of its
+// work.
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
@@ -10,13 +11,19 @@
 
 #include "labels.h"
 #include "problem.h"
+#include "random.h"
 
 namespace dotgen {
 namespace {
 
 constexpr int kDraws = 1024;
-// Lists of this many labels take as long to weigh as the longest bit sets.
-constexpr double kNominalRank = 4;
+// A step that costs less than this share of the whole is cold. Cold steps get only about
+// kColdShare as many turns as the others. Both were tuned on lattices, circuits and formulas.
+constexpr double kCold = 1e-7, kColdShare = 0.3;
+// The longest run of rotations that carries one subtree along.
+constexpr int kMostCarries = 30;
+// Work, as in problem.h.
+constexpr int kSweepWork = 30, kOfferWork = 12;  // for each term, and for one offer
 
 // Quantiles of the exponential distribution, so that a move takes no logarithm.
 const std::array<double, kDraws> kExponential = [] {
@@ -95,28 +102,42 @@ Pairs in_order(const Pairs& children) {
 template <class Labels>
 class Annealer {
  public:
-  Annealer(const Problem& problem, const Pairs& pairs, const Start& start)
+  Annealer(const Problem& problem, const Pairs& pairs, const Start& start, const Cooling& schedule)
       : problem_(problem),
+        schedule_(schedule),
         leaves_(static_cast<int>(problem.terms.size())),
         children_(pairs),
         nodes_(start.nodes),
-        labels_(start.labels, problem.sizes) {}
+        parents_(nodes_.size(), -1),
+        labels_(start.labels, problem.sizes),
+        random_(schedule.seed) {
+    for (int node = leaves_; node < static_cast<int>(nodes_.size()); ++node) {
+      for (int child : children(node)) parents_[child] = node;
+    }
+  }
 
-  Annealed run(const Cooling& schedule) {
+  Annealed run() {
     double total = total_cost(), least = total;
     Pairs best = children_;
-    std::uint64_t state = schedule.seed * 0x9E3779B97F4A7C15 + 1;
-    double temperature = schedule.first_temperature;
-    const double cooling =
-        (schedule.last_temperature - temperature) / std::max(1L, schedule.sweeps);
-    for (long sweep = 0; sweep < schedule.sweeps; ++sweep) {
-      temperature += cooling;
-      for (int parent = static_cast<int>(nodes_.size()) - 1; parent >= leaves_; --parent) {
-        // Knuth's MMIX generator, of which only the high bits are used.
-        state = state * 6364136223846793005 + 1442695040888963407;
-        const double slack = temperature * kExponential[(state >> 52) % kDraws];
-        offer(parent, state >> 63, (state >> 62) & 1, slack);
+    const double most = 1.0 * kSweepWork * leaves_ * schedule_.sweeps;
+    const double fall = schedule_.first_temperature - schedule_.last_temperature;
+    std::vector<int> visits(leaves_);
+    for (double cold_visits = 0, hot_visits = 0; work() < most;) {
+      temperature_ = schedule_.first_temperature -
+                     fall * std::min(1.0, (work() + kSweepWork * leaves_) / most);
+      const bool is_whole = cold_visits <= kColdShare * hot_visits;
+      const double cold = kCold * total;
+      int count = 0, hot = 0;
+      for (int node = static_cast<int>(nodes_.size()) - 1; node >= leaves_; --node) {
+        visits[count] = node;
+        const bool is_hot = nodes_[node].cost >= cold;
+        count += is_hot | is_whole;
+        hot += is_hot;
       }
+      hot_visits += std::max(1, hot);
+      cold_visits += count - hot;
+      work_ += 2 * leaves_ + 4 * count;
+      for (int i = 0; i < count; ++i) carry(visits[i]);
       total = total_cost();
       if (total < least) {
         least = total;
@@ -127,12 +148,35 @@ class Annealer {
   }
 
  private:
-  void offer(int parent, int side, int drop, double slack) {
-    auto& upper = children_[parent - leaves_];
-    side ^= upper[side] < leaves_;
-    if (upper[side] < leaves_) return;
-    auto& lower = children_[upper[side] - leaves_];
+  double work() const { return work_ + labels_.work; }
+  std::array<int, 2>& children(int node) { return children_[node - leaves_]; }
+
+  // Offers a rotation. While they are taken, more move the same subtree further up or down.
+  void carry(int parent) {
+    std::uint64_t bits = random_.bits();
+    int side = bits >> 63, drop = (bits >> 62) & 1;
+    const bool goes_up = (bits >> 61) & 1;
+    side ^= children(parent)[side] < leaves_;
+    for (int n = 0; n < kMostCarries && children(parent)[side] >= leaves_; ++n) {
+      if (!offer(parent, side, drop, temperature_ * kExponential[(bits >> 50) % kDraws])) return;
+      bits = random_.bits();
+      if (goes_up) {
+        if (parents_[parent] < 0) return;
+        drop = side ^ 1;
+        side = children(parents_[parent])[1] == parent;
+        parent = parents_[parent];
+      } else {
+        parent = children(parent)[side];
+        side = drop ^ 1;
+        drop = bits >> 63;
+      }
+    }
+  }
+
+  bool offer(int parent, int side, int drop, double slack) {
+    auto &upper = children(parent), &lower = children(upper[side]);
     const Rotation r{parent, upper[side], lower[drop ^ 1], lower[drop], upper[side ^ 1]};
+    work_ += kOfferWork;
 
     const auto [shared, summed] = labels_.overlap(r);
     Node &old_child = nodes_[r.child], &old_parent = nodes_[parent];
@@ -144,13 +188,16 @@ class Annealer {
     const double rise = new_child.cost + new_parent.cost - before +
                         problem_.step * (new_child.repeats - old_child.repeats);
     // Written so that a cost that overflows is refused.
-    if (!(rise <= slack * before)) return;
+    if (!(rise <= slack * before)) return false;
 
     labels_.rotate(r);
     old_child = new_child;
     old_parent = new_parent;
     lower[drop] = r.uncle;
     upper[side ^ 1] = r.dropped;
+    parents_[r.uncle] = r.child;
+    parents_[r.dropped] = parent;
+    return true;
   }
 
   double total_cost() const {
@@ -162,25 +209,24 @@ class Annealer {
   }
 
   const Problem& problem_;
+  const Cooling& schedule_;
   const int leaves_;
   Pairs children_;  // of node leaves_ + i; the last node is the root throughout
   std::vector<Node> nodes_;
+  std::vector<int> parents_;
   Labels labels_;
+  Random random_;
+  double temperature_ = 0;
+  size_t work_ = 0;
 };
 
 }  // namespace
 
-Annealed anneal(const Problem& problem, const Pairs& pairs, Cooling schedule) {
+Annealed anneal(const Problem& problem, const Pairs& pairs, const Cooling& schedule) {
   const Start start(problem, pairs);
-  if (problem.sizes.size() <= LabelBits::kMostLabels) {
-    return Annealer<LabelBits>(problem, pairs, start).run(schedule);
-  }
-  // Long lists get fewer sweeps, so that a call takes about the time that was budgeted for it.
-  double labels = 0;
-  for (const auto& list : start.labels) labels += list.size();
-  const double share = std::min(1.0, kNominalRank * start.labels.size() / std::max(1.0, labels));
-  schedule.sweeps = static_cast<long>(std::ceil(schedule.sweeps * share));
-  return Annealer<LabelLists>(problem, pairs, start).run(schedule);
+  return problem.sizes.size() <= LabelBits::kMostLabels
+             ? Annealer<LabelBits>(problem, pairs, start, schedule).run()
+             : Annealer<LabelLists>(problem, pairs, start, schedule).run();
 }
 
 }  // namespace dotgen

@@ -6,9 +6,9 @@
 #include <cstdint>
 #include <vector>
 
-namespace dotgen {
+#include "problem.h"
 
-using Lists = std::vector<std::vector<int>>;
+namespace dotgen {
 
 // ((kept, dropped), uncle) -> ((kept, uncle), dropped), where `child` is the inner pair both times.
 struct Rotation {
@@ -20,33 +20,44 @@ struct Overlap {
   double shared = 1, summed = 1;
 };
 
-// A bit for each label. This is the faster way up to a few thousand labels.
+// A bit for each label, and a bit for each word of those that is not zero. Labels are numbered as
+// the tree meets them, so a node's labels lie in few words.
 class LabelBits {
  public:
   LabelBits(const Lists& lists, const std::vector<double>& sizes)
-      : sizes_(sizes.data()),
-        words_((sizes.size() + kBits - 1) / kBits),
-        bits_(lists.size() * words_) {
-    for (size_t node = 0; node < lists.size(); ++node) {
-      for (int label : lists[node]) of(node)[label / kBits] |= Word{1} << (label % kBits);
+      : words_((sizes.size() + kBits - 1) / kBits),
+        bits_(lists.size() * words_),
+        used_(lists.size()) {
+    std::vector<int> numbers(sizes.size(), -1);
+    for (size_t node = lists.size(); node-- > 0;) {
+      for (int label : lists[node]) {
+        int& number = numbers[label];
+        if (number < 0) {
+          number = static_cast<int>(sizes_.size());
+          sizes_.push_back(sizes[label]);
+        }
+        of(node)[number / kBits] |= Word{1} << (number % kBits);
+        used_[node] |= Word{1} << (number / kBits);
+      }
     }
   }
 
-  static constexpr size_t kMostLabels = 32 * 64;
+  static constexpr size_t kMostLabels = 64 * 64;
+  size_t work = 0;
 
   Overlap overlap(const Rotation& r) {
     const Word *k = of(r.kept), *u = of(r.uncle), *d = of(r.dropped), *p = of(r.parent);
-    // Few words have a shared label. Marking them first spares a mispredicted branch each.
-    Word marked = 0;
-    for (size_t word = words_; word-- > 0;) marked = 2 * marked + ((k[word] & u[word]) != 0);
     Overlap found;
-    for (; marked; marked &= marked - 1) {
-      const size_t word = __builtin_ctzll(marked);
+    for (Word both = used_[r.kept] & used_[r.uncle]; both; both &= both - 1) {
+      const size_t word = __builtin_ctzll(both);
+      work += 4;
       const Word needed = d[word] | p[word];
       for (Word bits = k[word] & u[word]; bits; bits &= bits - 1) {
         const double size = sizes_[word * kBits + __builtin_ctzll(bits)];
+        const double factors[2] = {size, 1};  // a branch here would be hard to predict
+        work += 2;
         found.shared *= size;
-        found.summed *= bits & -bits & needed ? 1.0 : size;
+        found.summed *= factors[(bits & -bits & needed) != 0];
       }
     }
     return found;
@@ -54,10 +65,14 @@ class LabelBits {
 
   void rotate(const Rotation& r) {
     const Word *k = of(r.kept), *u = of(r.uncle), *d = of(r.dropped), *p = of(r.parent);
-    Word* c = of(r.child);
-    for (size_t word = 0, end = words_; word < end; ++word) {
+    Word *c = of(r.child), used = 0;
+    for (Word any = used_[r.kept] | used_[r.uncle] | used_[r.child]; any; any &= any - 1) {
+      const size_t word = __builtin_ctzll(any);
       c[word] = (k[word] | u[word]) & (d[word] | p[word]);
+      work += 3;
+      used |= Word{c[word] != 0} << word;
     }
+    used_[r.child] = used;
   }
 
  private:
@@ -66,9 +81,9 @@ class LabelBits {
 
   Word* of(size_t node) { return bits_.data() + node * words_; }
 
-  const double* sizes_;
+  std::vector<double> sizes_;
   size_t words_;
-  std::vector<Word> bits_;
+  std::vector<Word> bits_, used_;
 };
 
 // A sorted list for each node, so that neither time nor memory grows with the network's labels.
@@ -77,8 +92,11 @@ class LabelLists {
   LabelLists(const Lists& lists, const std::vector<double>& sizes)
       : sizes_(sizes.data()), lists_(lists) {}
 
+  size_t work = 0;
+
   Overlap overlap(const Rotation& r) {
     const auto &k = lists_[r.kept], &u = lists_[r.uncle];
+    work += 15 + 2 * (k.size() + u.size());
     Overlap found;
     for (size_t i = 0, j = 0; i < k.size() && j < u.size();) {
       const int a = k[i], b = u[j];
@@ -95,6 +113,7 @@ class LabelLists {
   void rotate(const Rotation& r) {
     const auto &k = lists_[r.kept], &u = lists_[r.uncle];
     auto& c = lists_[r.child];
+    work += 15 + 2 * (k.size() + u.size());
     c.clear();
     size_t i = 0, j = 0;
     while (i < k.size() && j < u.size()) {

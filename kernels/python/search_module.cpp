@@ -26,19 +26,23 @@ std::vector<double> read_counts(PyObject* sequence) {
   });
 }
 
-Problem read_problem(PyObject* network, PyObject* prices) {
+Problem read_network(PyObject* network) {
   Problem problem;
-  PyObject *terms, *output, *sizes, *repeats, *seconds;
-  if (!PyArg_ParseTuple(network, "OOO", &terms, &output, &sizes) ||
-      !PyArg_ParseTuple(prices, "ddOO", &problem.element, &problem.step, &repeats, &seconds)) {
-    throw PythonError{};
-  }
+  PyObject *terms, *output, *sizes;
+  unpack(network, "OOO", &terms, &output, &sizes);
   problem.sizes = read_counts(sizes);
-  problem.repeats = read_counts(repeats);
   const auto read_labels = [&](PyObject* term) { return read_indices(term, problem.sizes.size()); };
   problem.terms = read_each(terms, read_labels);
   problem.output = read_labels(output);
   require(!problem.terms.empty(), "there is no term");
+  return problem;
+}
+
+Problem read_problem(PyObject* network, PyObject* prices) {
+  Problem problem = read_network(network);
+  PyObject *repeats, *seconds;
+  unpack(prices, "ddOO", &problem.element, &problem.step, &repeats, &seconds);
+  problem.repeats = read_counts(repeats);
   require(problem.repeats.size() == problem.terms.size(), "each term needs its repeats");
   return problem;
 }
@@ -97,6 +101,33 @@ PyObject* call_anneal(PyObject* args) {
                        write_pairs(best.pairs).get());
 }
 
+PyObject* call_eliminate(PyObject* args) {
+  PyObject *network, *given;
+  Rule rule;
+  Work work;
+  unpack(args, "O!(ddddK)Od", &PyTuple_Type, &network, &rule.fill, &rule.degree, &rule.mean,
+         &rule.noise, &rule.seed, &given, &work.most);
+  const Problem problem = read_network(network);
+  const auto delays = read_each(given, PyFloat_AsDouble);
+  require(!PyErr_Occurred() && delays.size() == problem.sizes.size(), "each label needs a delay");
+  const Pairs pairs = without_gil(
+      [&] { return join_buckets(problem, eliminate(problem, rule, delays, work), work); });
+  return Py_BuildValue("On", write_pairs(pairs).get(), work.done);
+}
+
+template <class How, std::vector<int> (*partition)(const Problem&, const How&, Work&)>
+PyObject* call_partition(PyObject* args) {
+  PyObject* network;
+  How how;
+  Work work;
+  auto& [imbalance, shape, count, seed] = how;
+  unpack(args, "O!(ddlK)d", &PyTuple_Type, &network, &imbalance, &shape, &count, &seed, &work.most);
+  const Problem problem = read_network(network);
+  const auto found = without_gil([&] { return partition(problem, how, work); });
+  const Owned numbers = tuple_of(found.size(), [&](size_t i) { return PyLong_FromLong(found[i]); });
+  return Py_BuildValue("On", numbers.get(), work.done);
+}
+
 template <PyObject* (*call)(PyObject*)>
 PyObject* guarded(PyObject*, PyObject* args) {
   if (!make_thread_data()) return nullptr;
@@ -112,6 +143,12 @@ PyObject* guarded(PyObject*, PyObject* args) {
 PyMethodDef methods[] = {
     {"exact", guarded<call_exact>, METH_VARARGS, "Return the cheapest order."},
     {"anneal", guarded<call_anneal>, METH_VARARGS, "Return the last and the best tree seen."},
+    {"eliminate", guarded<call_eliminate>, METH_VARARGS,
+     "Return an order that sums label by label."},
+    {"dissect", guarded<call_partition<Dissection, dissect>>, METH_VARARGS,
+     "Return the depth at which each label is cut."},
+    {"peel", guarded<call_partition<Peeling, peel>>, METH_VARARGS,
+     "Return the terms in a sequence with a small front."},
     {nullptr, nullptr, 0, nullptr},
 };
 

@@ -5,68 +5,32 @@ import random
 import signal
 import threading
 from functools import cache
-from itertools import combinations, pairwise, product
-from math import inf, prod
+from itertools import combinations
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
-from dotgen.core.rates import Rates
 from dotgen.planner.cost import Prices, cost_of
-from dotgen.planner.engine import ENGINE, PYTHON
+from dotgen.planner.engine import ENGINE
 from dotgen.planner.forest import Forest
 from dotgen.planner.greedy import greedy_pairs
 from dotgen.planner.network import Network
 from dotgen.planner.rotations import Cooling
 from dotgen.planner.search import find_order
-
-RATES = Rates(5e10, 2.5e10, 2e-6)
-FLOPS_ONLY = Rates(5e10, inf, 0)
-unbuilt = pytest.mark.skipif(ENGINE is PYTHON, reason="the planner's extension is not built")
-engines = pytest.mark.parametrize(
-    "engine", [pytest.param(PYTHON, id="python"), pytest.param(ENGINE, id="compiled", marks=unbuilt)]
+from tests.unit.networks import (
+    FLOPS_ONLY,
+    RATES,
+    chain,
+    engines,
+    in_turn,
+    lattice,
+    multiply_adds,
+    problems,
+    recount,
+    seeded,
+    unbuilt,
 )
-seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
-
-
-@st.composite
-def problems(draw, least, most):
-    """Networks with hyperedges, scalars, lone labels, separate parts and sizes of 0 and 1."""
-    sizes = draw(st.lists(st.sampled_from([0, 1, 2, 2, 3, 5, 9, 40]), min_size=1, max_size=most + 3))
-    term = st.lists(st.integers(0, len(sizes) - 1), unique=True, max_size=4).map(tuple)
-    terms = draw(st.lists(term, min_size=least, max_size=most))
-    output = tuple(label for label in draw(term) if any(label in term for term in terms))
-    repeats = tuple(draw(st.sampled_from([1, 1, 50])) for _ in terms)
-    prices = Prices(draw(st.sampled_from([0, 16])), draw(st.sampled_from([0, 100])), repeats, 1e-10)
-    return Network(tuple(terms), output, tuple(sizes)), prices
-
-
-def recount(network, prices, pairs):
-    """The cost of an order, straight from the definition of the prices."""
-    live = {number: set(term) for number, term in enumerate(network.terms)}
-    repeats = list(prices.repeats)
-
-    def needed(labels, skip=None):
-        return labels & set(network.output).union(*(term for n, term in live.items() if n != skip))
-
-    def elements(labels):
-        return prod(network.sizes[label] or 1 for label in labels)
-
-    live = {number: needed(term, number) for number, term in live.items()}
-    total = 0
-    for first, second in pairs:
-        a, b = live.pop(first), live.pop(second)
-        live[len(repeats)] = result = needed(a | b)
-        repeats.append(max(repeats[first], repeats[second]))
-        moved = elements(a) + elements(b) + elements(result)
-        total += repeats[-1] * (elements(a | b) + prices.element * moved + prices.step)
-    assert len(live) == 1
-    return total
-
-
-def multiply_adds(network, pairs):
-    return recount(network, Prices(0, 0, (1,) * len(network.terms), 1), pairs)
 
 
 def every_order(live, number):
@@ -75,19 +39,6 @@ def every_order(live, number):
     for pair in combinations(live, 2):
         for rest in every_order([n for n in live if n not in pair] + [number], number + 1):
             yield (pair, *rest)
-
-
-def chain(sizes):
-    return Network(tuple(pairwise(range(len(sizes)))), (0, len(sizes) - 1), tuple(sizes))
-
-
-def lattice(rows, columns, size):
-    """A closed grid, with its sites shuffled so that their numbers give nothing away."""
-    sites = list(product(range(rows), range(columns)))
-    random.Random(0).shuffle(sites)
-    bonds = [(a, b) for a, b in combinations(sites, 2) if abs(a[0] - b[0]) + abs(a[1] - b[1]) == 1]
-    terms = tuple(tuple(label for label, bond in enumerate(bonds) if site in bond) for site in sites)
-    return Network(terms, (), (size,) * len(bonds)), sites
 
 
 @engines
@@ -101,7 +52,7 @@ def test_the_exact_search_matches_brute_force(engine, problem):
 
 @engines
 @seeded
-@given(problems(3, 14), st.sampled_from([0, 3000]))
+@given(problems(3, 14), st.sampled_from([0, 3000, 5000]))
 def test_annealing_keeps_a_true_count_of_the_cost(engine, problem, spare_labels):
     network, prices = problem
     whole = Forest(network).part(range(len(network.terms)))
@@ -141,8 +92,7 @@ def test_a_matrix_chain_comes_close_to_the_textbook_optimum(engine):
 @unbuilt
 def test_a_lattice_costs_no_more_than_a_sweep_along_its_length():
     network, sites = lattice(7, 14, 3)
-    first, *others = sorted(range(len(sites)), key=lambda number: sites[number][::-1])
-    by_columns = zip([first, *range(len(sites), 2 * len(sites) - 2)], others, strict=True)
+    by_columns = in_turn(sorted(range(len(sites)), key=lambda number: sites[number][::-1]))
     order = find_order(network, FLOPS_ONLY, 8, calls=1000)
     assert multiply_adds(network, order.pairs) <= multiply_adds(network, by_columns)
 
