@@ -57,12 +57,17 @@ def describe(computation: Computation, shapes: tuple[Shape, ...], types: tuple[D
     return TypedEinsum(einsum, computation)
 
 
+def ignores_extents(computation: Computation) -> bool:
+    """Return whether one structure serves all extents from 2 up."""
+    options = computation.options
+    return not computation.planned and options.max_bytes is None and type(options.optimize) in (bool, str)
+
+
 def structure_of(
     computation: Computation, shapes: Sequence[Sequence[Any]], types: tuple[DType, ...]
 ) -> TypedEinsum:
     """`describe`, with 2 for any larger extent if the options allow that. An extent may then be symbolic."""
-    options = computation.options
-    if not computation.planned and options.max_bytes is None and type(options.optimize) in (bool, str):
+    if ignores_extents(computation):
         small = tuple([tuple([n if type(n) is int and n < 2 else 2 for n in shape]) for shape in shapes])
         with suppress(DotgenError):  # which is raised again with the real shapes
             return describe(computation, small, types)

@@ -173,3 +173,23 @@ def test_calls_under_graph_jit_follow_the_same_rules():
     for is_on in (True, False, True):
         with torch.autocast("cpu", enabled=is_on):
             assert_same(traced(*arguments), function(*arguments))
+
+
+@pytest.mark.parametrize("spec", ["bij,bjk->bik", "ii,ij->j", "ij,ij->ij", "ij,jk,kl->li", "ij->ji", "ij->"])
+def test_new_extents_follow_a_known_call(spec):
+    rng, terms = np.random.default_rng(0), spec.partition("->")[0].split(",")
+    for trial in range(25):
+        sizes = {label: int(rng.choice([0, 1, 2, 3, 5, 7, 9, 11])) for label in "bijkl"}
+        shapes = [[sizes[label] for label in term] for term in terms]
+        operands = [torch.randn(shape, dtype=torch.float64, requires_grad=trial % 2 == 0) for shape in shapes]
+        got, wanted = dotgen.einsum(spec, *operands), torch.einsum(spec, *operands)
+        torch.testing.assert_close(got, wanted)
+        if got.requires_grad:
+            gradients = [torch.autograd.grad(y.square().sum(), operands) for y in (got, wanted)]
+            torch.testing.assert_close(*gradients)
+
+
+def test_new_extents_that_do_not_fit_are_refused():
+    dotgen.einsum("ij,jk->ik", torch.ones(2, 3), torch.ones(3, 4))
+    with pytest.raises(ValueError, match="label 'j' has size 3"):
+        dotgen.einsum("ij,jk->ik", torch.ones(2, 3), torch.ones(5, 4))

@@ -15,7 +15,7 @@ from dotgen.core.dtypes import DType
 from dotgen.core.memory import ALWAYS_FREE
 from dotgen.core.strides import c_strides, dense_strides, f_strides
 from dotgen.dispatch import Run
-from dotgen.frameworks.described import beside_result, result_shape, run_into_new, structure_of
+from dotgen.frameworks.described import TypedEinsum, beside_result, result_shape, run_into_new, structure_of
 from dotgen.frameworks.torch import tensors as memory
 from dotgen.frameworks.torch.openmp import on_torchs_threads
 from dotgen.frameworks.torch.tensors import (
@@ -44,7 +44,13 @@ class Result(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def result_of(computation: Computation, shapes: tuple[Shape, ...], types: tuple[DType, ...]) -> Result:
-    einsum, checked = structure = structure_of(computation, shapes, types)
+    return result_from(structure_of(computation, shapes, types), computation, shapes, types)
+
+
+def result_from(
+    structure: TypedEinsum, computation: Computation, shapes: tuple[Shape, ...], types: tuple[DType, ...]
+) -> Result:
+    einsum, checked = structure
     shape, order = result_shape(structure, shapes), checked.options.order
     is_elementwise = structure.is_elementwise and shape == shapes[0]
     is_plain = order in "CK" and 0 < prod(shape) * einsum.dtype.itemsize <= ALWAYS_FREE

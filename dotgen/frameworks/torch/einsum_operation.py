@@ -29,6 +29,7 @@ from dotgen.frameworks.described import (
     TypedEinsum,
     bound_of,
     describe,
+    ignores_extents,
     in_pairs,
     run_pairs,
     structure_of,
@@ -42,7 +43,7 @@ from dotgen.frameworks.torch.autograd import (
     record,
     unbatched,
 )
-from dotgen.frameworks.torch.compute import Result, compute, compute_quickly, result_of
+from dotgen.frameworks.torch.compute import Result, compute, compute_quickly, result_from, result_of
 from dotgen.frameworks.torch.tensors import TORCH_DTYPES, is_readable, numpy_dtype, stored
 from dotgen.frontend.computation import Computation, einsum_of
 from dotgen.frontend.options import Options, checked
@@ -99,9 +100,16 @@ def remember(
             return
         permutation = tuple(axes)
     casts = None if all(map(is_, given, tensors)) else [x.dtype for x in tensors]
-    warm.remember(
-        key, warm.Known(casts, permutation, operation.result, operation if len(tensors) < 3 else None)
-    )
+    types, rules, is_one_step = operation.types, operation.rules, len(tensors) < 3
+
+    def resized(shapes: tuple[Any, ...]) -> warm.Known:
+        shapes = tuple(map(tuple, shapes))
+        other = _Contraction(computation, structure, shapes, types, run, rules)
+        other.result = result_from(structure, computation, shapes, types)
+        return warm.Known(casts, permutation, other.result, other if is_one_step else None)
+
+    known = warm.Known(casts, permutation, operation.result, operation if is_one_step else None)
+    warm.remember(key, known, resized if ignores_extents(computation) else None)
 
 
 def view_targets_of(structure: TypedEinsum) -> Axes | None:
@@ -239,7 +247,7 @@ class _Contraction:
     shapes: tuple[tuple[Any, ...], ...]
     types: tuple[DType, ...]
     run: Run
-    _rules: dict[int, tuple[Computation, Adjoint]] = field(default_factory=dict)
+    rules: dict[int, tuple[Computation, Adjoint]] = field(default_factory=dict)
 
     @cached_property
     def result(self) -> Result:
@@ -289,9 +297,9 @@ class _Contraction:
         return reduce(torch.add, terms)
 
     def _gradient(self, position: int, others: Sequence[Any], cotangent: Any) -> Any:
-        if position not in self._rules:
-            self._rules[position] = _rule(self.structure.computation, self.structure.einsum, position)
-        computation, (_, small, _, targets) = self._rules[position]
+        if position not in self.rules:
+            self.rules[position] = _rule(self.structure.computation, self.structure.einsum, position)
+        computation, (_, small, _, targets) = self.rules[position]
         gradient, shape = _contract_inside(computation, [cotangent, *others]), self.shapes[position]
         distinct = [shape[targets.index(target)] for target in range(len(small))]
         if 1 in small:  # where nothing else gives a label its extent

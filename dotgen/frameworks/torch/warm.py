@@ -1,6 +1,6 @@
-"""The short way through this package, for a usual call on the CPU whose shapes have been seen before."""
+"""The short way through this package, for a usual call on the CPU whose like has been seen before."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -27,6 +27,9 @@ class Known(NamedTuple):
 
 
 KNOWN: dict[tuple[Any, ...], Known] = {}
+# What is known of a call that differs only in its extents from 2 up, as a function of the shapes.
+_KINDS: dict[tuple[Any, ...], Callable[[tuple[Any, ...]], Known]] = {}
+_SHAPES = slice(3, None, 3)  # of a key
 
 
 def key_of(
@@ -48,16 +51,30 @@ def key_of(
     return key
 
 
-def remember(key: tuple[Any, ...], known: Known) -> None:
+def remember(
+    key: tuple[Any, ...], known: Known, resized: Callable[[tuple[Any, ...]], Known] | None = None
+) -> None:
     if len(KNOWN) >= _MOST_CALLS:
         KNOWN.clear()
+    if len(_KINDS) >= _MOST_CALLS:
+        _KINDS.clear()
     KNOWN[key] = known
+    if resized:
+        _KINDS[_kind_of(key)] = resized
+
+
+def _kind_of(key: tuple[Any, ...]) -> tuple[Any, ...]:
+    kind = list(key)
+    kind[_SHAPES] = [tuple([n if n < 2 else 2 for n in shape]) for shape in key[_SHAPES]]
+    return tuple(kind)
 
 
 def repeat(key: Any, tensors: Sequence[Any], run: Run) -> Any:
     """Return None for a call that has to take the long way."""
     if (known := KNOWN.get(key)) is None:
-        return None
+        if key is None or (resized := _KINDS.get(_kind_of(key))) is None:
+            return None
+        remember(key, known := resized(key[_SHAPES]))
     casts, permutation, result, operation = known
     if permutation is not None:
         return tensors[0].permute(dims=permutation) if tensors[0].layout is torch.strided else None
