@@ -49,13 +49,16 @@ def pytest_runtest_makereport(item: Any, call: pytest.CallInfo[None]) -> Generat
     path = item.config.getoption("records")
     if path and (report.when == "call" or (report.when == "setup" and not report.passed)):
         benchmark = item.funcargs.get("benchmark")
-        timed = report.passed and benchmark is not None and benchmark.stats is not None
+        info = {} if benchmark is None else dict(benchmark.extra_info)
+        seconds = info.pop("seconds", None)  # of a test that is timed in another process
+        if benchmark is not None and benchmark.stats is not None:
+            seconds = benchmark.stats.stats.median
         wrong = call.excinfo is not None and call.excinfo.errisinstance(pytest.xfail.Exception)
         record = records.Record(
             item.name.removeprefix("test_"),
             "wrong" if wrong else report.outcome,
-            benchmark.stats.stats.median if timed else None,
-            {} if benchmark is None else benchmark.extra_info,
+            seconds if report.passed else None,
+            info,
             "" if call.excinfo is None else str(call.excinfo.value).partition("\n")[0][:200],
         )
         records.append(path, record)
