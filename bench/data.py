@@ -13,7 +13,7 @@ import opt_einsum
 
 from bench.cases import Case
 from dotgen.cli.samples import random_array
-from dotgen.core.dtypes import BY_NAME, Array
+from dotgen.core.dtypes import BY_NAME, FLOAT8S, Array
 from dotgen.core.files import write_atomically
 
 # An operand repeats a block of random values, since drawing gigabytes for each engine would take
@@ -22,6 +22,8 @@ _PERIODS = (262_139, 262_133, 262_127, 262_121, 262_111, 262_109, 262_103)
 _SLAB_ELEMENTS = 4096
 # Of the largest expected value. TF32 products are off by about 3e-4, so they do not pass as float32.
 _TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 1e-4, "complex64": 1e-4}
+# Another engine may round its result to the operands' float8.
+_TOLERANCES |= {"float8_e4m3fn": 0.125, "float8_e5m2": 0.25}
 _DOUBLE_TOLERANCE = 1e-11
 
 
@@ -97,7 +99,8 @@ def fault(case: Case, result: Any, want: Array, pick: Callable[[Any, Any], Array
     # A sum can cancel by chance, so the scale is at least a typical sum. A value's variance is 1/3.
     scale = max(float(np.abs(want).max()), sqrt(_terms_in_a_sum(case) / 3 ** len(case.shapes)))
     error = float(np.abs(got.astype(want.dtype) - want).max()) / scale
-    tolerance = _TOLERANCES.get(case.dtype, _DOUBLE_TOLERANCE)
+    name = got.dtype.name if BY_NAME[case.dtype] in FLOAT8S else case.dtype
+    tolerance = _TOLERANCES.get(name, _DOUBLE_TOLERANCE)
     return (
         None if error <= tolerance else f"the relative error is {error:.1e}, and {tolerance:.0e} is allowed"
     )

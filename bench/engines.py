@@ -12,8 +12,8 @@ import numpy as np
 from bench import data
 from bench.cases import Case
 from dotgen.cli.devices import open_device
-from dotgen.core.bfloat16 import bfloat16, is_bfloat16
-from dotgen.core.dtypes import BY_NAME, Array
+from dotgen.core.dtype_tables import is_added
+from dotgen.core.dtypes import BY_NAME, Array, result_for
 
 NAMES = {
     "cpu": ("dotgen", "numpy", "numpy-opt", "opt_einsum", "torch", "jax", "tblis"),
@@ -67,7 +67,8 @@ def started(name: str, device: str) -> Engine:
 
 def fault(name: str, case: Case, ready: Ready, result: Any, want: Array) -> str | None:
     """Return what is wrong with an engine's result. A peer may return a wider type."""
-    if name == "dotgen" and result.dtype != case.dtype:
+    own, only_moves = BY_NAME[case.dtype], len(case.terms) == 1 and set(case.extents) == set(case.output)
+    if name == "dotgen" and result.dtype != (own if only_moves else result_for(own)):
         return f"the result is {result.dtype}"
     return data.fault(case, result, want, ready.pick)
 
@@ -184,14 +185,15 @@ def _torch(device: str) -> Engine:
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
 
     def put(array: Array) -> Any:
-        if is_bfloat16(array.dtype):
-            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(device)
+        if is_added(array.dtype):
+            bits = torch.from_numpy(array.view(f"i{array.itemsize}"))
+            return bits.view(getattr(torch, array.dtype.name)).to(device)
         return torch.from_numpy(array).to(device)
 
     def pick(result: Any, index: Any) -> Array:
         tensor = result[tuple(map(put, index))].cpu()
-        if tensor.dtype == torch.bfloat16:
-            return np.asarray(tensor.view(torch.int16)).view(bfloat16())
+        if is_added(dtype := BY_NAME[str(tensor.dtype).removeprefix("torch.")]):
+            return np.asarray(tensor.view(getattr(torch, f"int{8 * dtype.itemsize}"))).view(dtype)
         return np.asarray(tensor)
 
     def prepare(case: Case) -> Ready:

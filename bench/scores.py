@@ -10,6 +10,7 @@ Row: TypeAlias = Mapping[str, Record]  # one case, by engine
 
 # The GEMM whose rate bounds a dtype. Integers and bool have none: no library offers one at the peak.
 _GEMM_OF = {"bfloat16": "float16", "complex64": "float32", "complex128": "float64"}
+_GEMM_OF |= {"float8_e4m3fn": "float16", "float8_e5m2": "float16"}
 
 
 class Race(NamedTuple):

@@ -5,7 +5,7 @@ import mmap
 
 import numpy as np
 
-from tests.reference import BFLOAT16
+from tests.reference import BFLOAT16, FLOAT8S
 
 _mprotect = ctypes.CDLL(None).mprotect
 _mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
@@ -25,6 +25,19 @@ def values(rng, shape, dtype, whole=False):
     if whole:
         return np.asarray(np.array([-3, -2, -1, 1, 2, 3], dtype)[rng.integers(0, 6, shape, np.uint8)])
     return np.asarray(rng.random(shape) * 2 - 1).astype(dtype)
+
+
+def around_float8(dtype, wide):
+    """Return each value of a float8, each tie between two, and their neighbours in the `wide` type."""
+    with np.errstate(all="ignore"):
+        own = np.arange(128, dtype="uint8").view(dtype).astype(wide)
+    own = own[np.isfinite(own)]
+    own = np.append(own, 2 * own[-1] - own[-2])  # the first that overflows
+    limits = np.finfo(wide)
+    x = np.concatenate([own, (own[1:] + own[:-1]) / 2])
+    extremes = np.array([limits.smallest_subnormal, 1e-20, 1e20, limits.max, np.inf, np.nan], wide)
+    x = np.concatenate([x, np.nextafter(x, 0), np.nextafter(x, np.inf), extremes])
+    return np.concatenate([x, -x])
 
 
 def fenced(nbytes, at_end=True):
@@ -61,7 +74,7 @@ def place(array, strides, allocate=None, misaligned=False, swapped=False):
 
     Gaps are all ones, which is a nan in every float type. Elements that share memory get one value.
     """
-    dtype = array.dtype.newbyteorder() if swapped and array.dtype != BFLOAT16 else array.dtype
+    dtype = array.dtype.newbyteorder() if swapped and array.dtype not in (BFLOAT16, *FLOAT8S) else array.dtype
     spans = [max(0, n - 1) * stride * dtype.itemsize for n, stride in zip(array.shape, strides, strict=True)]
     first = misaligned - sum(span for span in spans if span < 0)
     nbytes = first + sum(span for span in spans if span > 0) + dtype.itemsize

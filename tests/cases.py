@@ -7,10 +7,10 @@ import numpy as np
 
 from tests import reference
 from tests.arrays import random_strides, scatter, values
-from tests.reference import COMPLEXES, DTYPES, FLOATS, INTEGERS, promote
+from tests.reference import COMPLEXES, DTYPES, FLOAT8S, FLOATS, INTEGERS, promote
 
 _LABELS = "abcdefghijkl"
-_KINDS = ((DTYPES[0],), INTEGERS, FLOATS, COMPLEXES)
+_KINDS = ((DTYPES[0],), INTEGERS, FLOAT8S + FLOATS, COMPLEXES)
 
 
 class Case(NamedTuple):
@@ -161,7 +161,7 @@ def _factor(rng, dtype):
 def _add_out(rng, shape, result, whole, options, operands, stores):
     """Give the call an `out`: with any layout, at times of a wider type, at times on top of an operand."""
     dtype = result
-    if rng.random() < 0.1 and result in (*FLOATS, *COMPLEXES):
+    if rng.random() < 0.1 and result in (*FLOAT8S, *FLOATS, *COMPLEXES):
         dtype = promote(result, _pick(rng, FLOATS[2:] + COMPLEXES))
     if rng.random() < 0.5 and (dtype == result or "casting" not in options):
         options["beta"] = 1 if result == np.bool_ or rng.random() < 0.5 else _factor(rng, result)

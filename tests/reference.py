@@ -18,9 +18,11 @@ import numpy as np
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 INTEGERS = tuple(np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64))
 HALVES = (np.dtype("float16"), BFLOAT16)
+FLOAT8S = (np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2))
+NARROW = (*FLOAT8S, *HALVES)
 FLOATS = (*HALVES, np.dtype("float32"), np.dtype("float64"))
 COMPLEXES = (np.dtype("complex64"), np.dtype("complex128"))
-DTYPES = (np.dtype("bool"), *INTEGERS, *FLOATS, *COMPLEXES)
+DTYPES = (np.dtype("bool"), *INTEGERS, *FLOATS, *COMPLEXES, *FLOAT8S)
 
 # What `precision` adds to the relative error, for each operand: three TF32 products, and one.
 _PRODUCT_ERRORS = {"highest": 0, "high": 2.0**-20, "fast": 2.0**-10}
@@ -40,7 +42,12 @@ class Expected(NamedTuple):
             return
         wrong = np.zeros(got.shape, bool)
         for part, low, high in zip(*map(_parts, (got, *self)), strict=True):
-            wrong |= ~(((low <= part) & (part <= high)) | ((part != part) & (low != low)))
+            inside = (low <= part) & (part <= high)
+            may_be_nan = low != low
+            if got.dtype == FLOAT8S[0]:  # it overflows to nan, which one end may do alone
+                inside |= ((low <= part) & (high != high)) | (may_be_nan & (part <= high))
+                may_be_nan |= high != high
+            wrong |= ~(inside | ((part != part) & may_be_nan))
         if wrong.any():
             at = tuple(np.argwhere(wrong)[0].tolist())
             raise AssertionError(
@@ -86,6 +93,9 @@ def expected(
         common = np.dtype(float)
     result = np.dtype(preferred_element_type or common)
     terms, output = read_spec(spec, [x.ndim for x in operands])
+    computes = len(terms) > 1 or alpha != 1 or not set(terms[0]) <= set(output)
+    if computes and out is dtype is preferred_element_type is None:
+        result = product_type(result)
     with np.errstate(all="ignore"):
         operands = [x.astype(common) for x in operands]
         old = np.array(out) if beta else None
@@ -98,9 +108,20 @@ def expected(
         return Expected(lowest, lowest if high is low else np.asarray(high).astype(final))
 
 
+def product_type(dtype):
+    """Return the type of a product or a sum of such operands, where the call asks for none."""
+    return np.dtype("float32") if dtype in FLOAT8S else dtype
+
+
 def promote(*dtypes):
-    """NumPy's promotion. bfloat16 behaves as float16 does, and the two together give float32."""
+    """NumPy's promotion. bfloat16 behaves as float16 does, and the two together give float32.
+
+    Beside another type a float8 counts as float32, unless there is a half type, which holds it.
+    """
     dtypes = [native(dtype) for dtype in dtypes]
+    if len(set(dtypes)) > 1:
+        wider = next((half for half in HALVES if half in dtypes), np.dtype("float32"))
+        dtypes = [wider if dtype in FLOAT8S else dtype for dtype in dtypes]
     if all(half in dtypes for half in HALVES):
         dtypes.append(np.dtype("float32"))
     common = np.result_type(*(np.float16 if dtype == BFLOAT16 else dtype for dtype in dtypes))
@@ -136,7 +157,7 @@ def _exact(terms, output, operands, alpha, beta, old, result):
 
 
 def _bounds(terms, output, operands, alpha, beta, old, result, precision):
-    accumulator = np.dtype("float32") if result in HALVES else result
+    accumulator = np.dtype("float32") if result in NARROW else result
     limits = np.finfo(accumulator)
     double, extended = (np.complex128, np.clongdouble) if result.kind == "c" else (np.float64, np.longdouble)
     inputs = [x.astype(double) for x in operands]
@@ -213,4 +234,4 @@ def _product(x, x_labels, y, y_labels, later, sizes):
 
 
 def _parts(x):
-    return (x.real, x.imag) if x.dtype.kind == "c" else (x.astype(np.float32) if x.dtype in HALVES else x,)
+    return (x.real, x.imag) if x.dtype.kind == "c" else (x.astype(np.float32) if x.dtype in NARROW else x,)

@@ -22,7 +22,7 @@ _OPTIONS = ("--confcutdir=tests/gpu", "-q", "--tb=short", "-p", "no:cacheprovide
 _FAMILIES = "test_every_dtype"
 # Under a sanitizer, each family runs these dtypes, and its cases of odd sizes and addresses.
 _SANITIZED = re.compile(
-    rf"{_FAMILIES}\[(.+)-(?:int8|float16|float32|float64)\]|test_odd_sizes\w+\[(.+)-\w+-\w+\]"
+    rf"{_FAMILIES}\[(.+)-(?:int8|float8_e4m3fn|float16|float32|float64)\]|test_odd_sizes\w+\[(.+)-\w+-\w+\]"
 )
 _TOOLS = ("memcheck", "racecheck")
 _FOUND_ERRORS = 86  # an exit status that pytest does not use

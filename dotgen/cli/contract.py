@@ -16,7 +16,7 @@ from dotgen.cli.devices import CommandDevice, open_device
 from dotgen.cli.operands import GivenOperand
 from dotgen.cli.progress import progress_bar
 from dotgen.cli.sizes import describe_rate, parse_bytes
-from dotgen.core.bfloat16 import is_bfloat16
+from dotgen.core.dtype_tables import is_added
 from dotgen.core.dtypes import Array
 from dotgen.core.errors import ArgumentError, OptionError, ShapeError, brief
 from dotgen.core.files import check_writable, write_atomically
@@ -136,6 +136,6 @@ def _routes(planned: Plan) -> str:
 
 
 def _save(path: Path, result: Array) -> str:
-    widened = is_bfloat16(result.dtype)
+    widened = is_added(result.dtype)
     array_files.save(path, result.astype(np.float32) if widened else result)
-    return f"{path}, as float32, since .npy has no bfloat16" if widened else str(path)
+    return f"{path}, as float32, since .npy has no {result.dtype}" if widened else str(path)

@@ -13,15 +13,15 @@ from dotgen.cli import array_files
 from dotgen.cli.samples import random_array
 from dotgen.cli.sizes import parse_shape
 from dotgen.core import dtypes
-from dotgen.core.bfloat16 import is_bfloat16
+from dotgen.core.dtype_tables import is_added
 from dotgen.core.dtypes import Array, DType
 from dotgen.core.errors import ArgumentError, DTypeError, LimitError, brief
 from dotgen.core.limits import MAX_BYTES
 from dotgen.core.strides import c_strides, f_strides
 from dotgen.frontend.options import read_dtype, supported
 
-# How numpy.save stores bfloat16, for which the format has no name.
-_RAW_HALF = np.dtype("V2")
+# How numpy.save stores the types of `ml_dtypes`, for which the format has no names.
+_RAW = (np.dtype("V1"), np.dtype("V2"))
 
 
 class GivenOperand(NamedTuple):
@@ -39,7 +39,7 @@ class GivenOperand(NamedTuple):
         if self.stored is None:
             return self.nbytes
         read = 0 if self.stored.is_mapped else prod(self.shape) * self.stored.dtype.itemsize
-        return read + (self.nbytes if self.stored.dtype not in (self.dtype, _RAW_HALF) else 0)
+        return read + (self.nbytes if self.stored.dtype not in (self.dtype, *_RAW) else 0)
 
 
 def describe(words: Sequence[str], dtype_name: str | None) -> list[GivenOperand]:
@@ -83,9 +83,14 @@ def _sources(word: str) -> Sequence[tuple[int, ...] | array_files.Stored]:
 
 def _file_dtype(stored: array_files.Stored, wanted: DType | None) -> DType:
     name = brief(stored.name, 200)
-    if stored.dtype == _RAW_HALF:
-        if wanted is None or not is_bfloat16(wanted):
-            raise DTypeError(f"{name} holds raw 2-byte values; if they are bfloat16, pass --dtype bfloat16")
+    if stored.dtype in _RAW:
+        size = stored.dtype.itemsize
+        fitting = [dtype for dtype in dtypes.CODES if is_added(dtype) and dtype.itemsize == size]
+        if wanted is None or wanted not in fitting:
+            names = " or ".join(map(str, fitting))
+            raise DTypeError(
+                f"{name} holds raw {size}-byte values; if they are {names}, pass --dtype {names}"
+            )
         return wanted
     own = supported(stored.dtype, f"the dtype of {name}")
     if wanted is None:
@@ -100,7 +105,7 @@ def stand_in(operand: GivenOperand) -> Array:
     """Return an array with the operand's layout and one element behind it: to plan with, never to read."""
     shape, dtype, stored = operand
     strides = f_strides(shape) if stored and stored.fortran else c_strides(shape)
-    raw = np.zeros(1, dtype if not is_bfloat16(dtype) else dtypes.FLOAT16)  # as_strided needs a named type
+    raw = np.zeros(1, f"u{dtype.itemsize}" if is_added(dtype) else dtype)  # as_strided needs a named type
     return as_strided(raw, shape, [s * dtype.itemsize for s in strides], writeable=False).view(dtype)
 
 
@@ -110,15 +115,17 @@ def make(operand: GivenOperand, position: int) -> Array:
     if stored is None:
         return random_array(shape, dtype, np.random.default_rng(position))
     array = array_files.load(stored)
-    if array.dtype in (dtype, _RAW_HALF):
+    if array.dtype in (dtype, *_RAW):
         return array.view(dtype)
     with np.errstate(all="ignore"):
         converted = array.astype(dtype)
         if dtype in dtypes.INTEGERS:
             limits = np.iinfo(dtype)
             fits = limits.min <= int(array.min(initial=0)) and int(array.max(initial=0)) <= limits.max
-        else:  # rounding up to bfloat16's infinity raises no overflow
-            fits = np.count_nonzero(np.isinf(converted)) == np.count_nonzero(np.isinf(array))
+        else:  # the types of `ml_dtypes` overflow without a flag, and one of them to nan
+            fits = all(
+                np.count_nonzero(f(converted)) == np.count_nonzero(f(array)) for f in (np.isinf, np.isnan)
+            )
     if not fits:
         raise DTypeError(f"{brief(stored.name, 200)} has values that do not fit in {dtype}")
     return converted

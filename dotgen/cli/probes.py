@@ -94,6 +94,10 @@ class Sample(NamedTuple):
     allowed: Array | None  # the error of each element; None if it must be exact
 
 
+def _result_dtype(probe: Probe, dtype: DType) -> DType:
+    return dtype if probe in (PERMUTATION, ELEMENTWISE) else dtypes.result_for(dtype)
+
+
 @lru_cache(maxsize=128)
 def sample(probe: Probe, arithmetic: Arithmetic) -> Sample:
     dtype, precision = arithmetic
@@ -109,7 +113,7 @@ def sample(probe: Probe, arithmetic: Arithmetic) -> Sample:
     expected, magnitude = np.einsum(probe.spec, *wide), np.einsum(probe.spec, *map(np.abs, wide))
     import ml_dtypes  # slow to import, and every command loads this module
 
-    own, summing = map(ml_dtypes.finfo, (dtype, dtypes.accumulator_for(dtype)))
+    own, summing = map(ml_dtypes.finfo, (_result_dtype(probe, dtype), dtypes.accumulator_for(dtype)))
     rounding = float(own.eps) * np.abs(expected) + float(own.smallest_subnormal)
     share = _ROUNDINGS * float(summing.eps) + (precision == "fast") * (len(operands) - 1) * _TF32_ERROR
     return Sample(operands, expected, rounding + share * magnitude)
@@ -136,13 +140,14 @@ def prepare(
     if {chosen.name for chosen in compiled.routes} != {route}:
         return None
     # Fresh memory could still hold the last route's right answer.
-    out = np.full(expected.size * dtype.itemsize, _UNWRITTEN, np.uint8).view(dtype).reshape(expected.shape)
+    unwritten = np.full(expected.size * node.dtype.itemsize, _UNWRITTEN, np.uint8)
+    out = unwritten.view(node.dtype).reshape(expected.shape)
     return lambda: Executable(compiled, space)(arrays, [device.put(out)])[0]
 
 
 def fault(probe: Probe, arithmetic: Arithmetic, result: Array) -> str | None:
     """Return how a result differs from the reference, if it does."""
-    dtype = arithmetic.dtype
+    dtype = _result_dtype(probe, arithmetic.dtype)
     _, expected, allowed = sample(probe, arithmetic)
     if result.shape != expected.shape or result.dtype != dtype:
         return f"the result is {result.shape} {result.dtype}, not {expected.shape} {dtype}"

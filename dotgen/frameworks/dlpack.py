@@ -3,7 +3,7 @@
 import ctypes
 import sys
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from math import prod
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from dotgen.arrays.space import Space, new_array
 from dotgen.backends.cuda.cupy_device import require
 from dotgen.backends.cuda.cupy_streams import beside_captures
 from dotgen.core import dtypes
-from dotgen.core.bfloat16 import bfloat16, is_bfloat16
+from dotgen.core.dtype_tables import is_added
 from dotgen.core.dtypes import DType
 from dotgen.core.errors import ArgumentError, DeviceError
 from dotgen.core.memory import ALWAYS_FREE, out_of_memory
@@ -29,7 +29,7 @@ from dotgen.ir.ops import Shape
 # From dlpack.h: DLDeviceType, DLDataTypeCode, and where each kind of capsule keeps that code.
 _HOST_DEVICES = (1, 3)  # CPU, pinned
 _CUDA_DEVICES = (2, 13)  # CUDA, managed
-_UINT, _BFLOAT = 1, 4
+_UINT = 1
 _CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
@@ -42,17 +42,18 @@ _in_flight: dict[Any, list[Any]] = {}
 
 
 class _Retyped:
-    """Exports an array with one type code for another, since NumPy's DLPack has no bfloat16."""
+    """Exports an array with another type code, since NumPy's DLPack has no types of `ml_dtypes`."""
 
-    def __init__(self, array: Any, old: int, new: int) -> None:
-        self.array, self.old, self.new, self.changed = array, old, new, False
+    def __init__(self, array: Any, old: Container[int], new: int) -> None:
+        self.array, self.old, self.new = array, old, new
+        self.replaced: int | None = None
 
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self.array.__dlpack__(**options)
         name = _capsule_name(capsule)
         code = ctypes.c_uint8.from_address(_capsule_pointer(capsule, name) + _CODE_OFFSETS[name])
-        if code.value == self.old:
-            code.value, self.changed = self.new, True
+        if code.value in self.old:
+            code.value, self.replaced = self.new, code.value
         return capsule
 
     def __dlpack_device__(self) -> Any:
@@ -72,13 +73,13 @@ def plain_view(array: Any, owner: str) -> Any:
                 return cupy.from_dlpack(array)
         if kind not in _HOST_DEVICES:
             raise DeviceError(f"{owner} is on DLPack device type {int(kind)}; dotgen runs on cpu and cuda")
-        retyped = _Retyped(array, _BFLOAT, _UINT)
+        retyped = _Retyped(array, dtypes.BY_DLPACK_CODE, _UINT)
         view = np.from_dlpack(retyped)
     except DeviceError:
         raise
     except (BufferError, RuntimeError, TypeError) as error:
         raise ArgumentError(f"{owner} cannot be read through DLPack: {error}") from None
-    return view.view(bfloat16()) if retyped.changed else view
+    return view.view(dtypes.BY_DLPACK_CODE[retyped.replaced]) if retyped.replaced else view
 
 
 placeholder = plain_view
@@ -153,9 +154,8 @@ def _adopt(result: Any, like: Any) -> Any:
     from_dlpack = _importer(like)
     if from_dlpack is None:
         return result
-    if isinstance(result, np.ndarray) and is_bfloat16(result.dtype):
-        return from_dlpack(_Retyped(result.view(np.uint16), _UINT, _BFLOAT))
-    return from_dlpack(result)
+    code = dtypes.TRAITS[result.dtype].dlpack if is_added(result.dtype) else None
+    return from_dlpack(_Retyped(result.view(f"u{result.itemsize}"), [_UINT], code) if code else result)
 
 
 def _importer(array: Any) -> Callable[[Any], Any] | None:

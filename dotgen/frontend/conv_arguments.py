@@ -164,7 +164,7 @@ def build_conv(arguments: ConvArguments, operands: Sequence[Node], options: Opti
         if dtype not in dtypes.CODES:
             raise DTypeError(f"conv does not take {dtype}")
     common = dtypes.promote(given)
-    result = common if preferred is None else preferred
+    result = dtypes.result_for(common) if preferred is None else preferred
     if not dtypes.converts_on_load(common, result):
         raise DTypeError(f"preferred_element_type={result} cannot hold products of {common}")
     accumulator, function = dtypes.accumulator_for(result), arguments.activation

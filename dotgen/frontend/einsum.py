@@ -21,7 +21,10 @@ def build_einsum(equation: Equation, operands: Sequence[Node], out: Node | None,
     if options.beta and out is None:
         raise OptionError(f"beta={options.beta} scales the old contents of out, so it needs out")
     common = _common_dtype(operands, out, options)
-    result = common if options.preferred_element_type is None else options.preferred_element_type
+    result = options.preferred_element_type
+    if result is None:
+        is_open = out is options.dtype is None and not _only_moves(equation, options)
+        result = dtypes.result_for(common) if is_open else common
     accumulator = dtypes.accumulator_for(result)
     if result != common and not _converts(common, result):
         raise DTypeError(f"preferred_element_type={result} cannot hold products of {common}")
@@ -61,6 +64,11 @@ def build_einsum(equation: Equation, operands: Sequence[Node], out: Node | None,
     return ops.einsum(
         tuple(inputs), Einsum(equation, accumulator, read_precision(options.precision), epilogue), result
     )
+
+
+def _only_moves(equation: Equation, options: Options) -> bool:
+    """Return whether the result holds the elements of one operand, as they are."""
+    return len(equation.terms) == 1 and options.alpha == 1 and set(equation.terms[0]) <= set(equation.output)
 
 
 def _common_dtype(operands: Sequence[Node], out: Node | None, options: Options) -> DType:

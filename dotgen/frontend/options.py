@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dotgen.core import dtypes
-from dotgen.core.bfloat16 import named
 from dotgen.core.dtypes import DType
 from dotgen.core.errors import ArgumentError, DTypeError, OptionError, brief
 from dotgen.core.watch import UNWATCHED
@@ -71,7 +70,7 @@ def read_dtype(value: Any, what: str) -> DType:
     """Return the supported dtype that `value` names, in native byte order. Takes torch's dtypes too."""
     try:
         name = str(value).removeprefix("torch.") if type(value).__module__ == "torch" else value
-        dtype = named(name) if isinstance(name, str) else np.dtype(name)
+        dtype = dtypes.BY_NAME[name] if isinstance(name, str) and name in dtypes.BY_NAME else np.dtype(name)
     except (TypeError, ValueError, SyntaxError, OverflowError, KeyError, RecursionError):
         raise DTypeError(f"{what} must name a dtype, not {brief(value)}") from None
     return supported(dtype, what)

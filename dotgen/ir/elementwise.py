@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dotgen.core import dtypes
-from dotgen.core.bfloat16 import bfloat16, is_bfloat16
+from dotgen.core.dtype_tables import is_added
 from dotgen.core.dtypes import DType
 from dotgen.ir import ops
 from dotgen.ir.node import Node
@@ -28,14 +28,15 @@ def loop_of(op: str, given: Sequence[DType | type]) -> tuple[DType, ...]:
     if op == "where":
         common = loop_of("maximum", given[1:])[0]
         return dtypes.BOOL, common, common, common
-    stand_in = dtypes.FLOAT32 if dtypes.FLOAT16 in strong else dtypes.FLOAT16
-    stand_ins = [stand_in if is_bfloat16(kind) else kind for kind in given]
+    # A type of `ml_dtypes` acts as float16 does, or as float32 beside one that it does not hold.
+    added = [dtype for dtype in strong if is_added(dtype)]
+    narrow = dtypes.promote(added) if added else dtypes.FLOAT16
+    stand_in = dtypes.FLOAT32 if dtypes.FLOAT16 in strong or narrow == dtypes.FLOAT32 else dtypes.FLOAT16
+    stand_ins = [stand_in if is_added(kind) else kind for kind in given]
     loop: tuple[DType, ...] = getattr(np, op).resolve_dtypes((*stand_ins, None))
     if len(set(loop[:-1])) > 1 or not all(dtype in dtypes.CODES for dtype in loop):
         raise TypeError
-    if any(map(is_bfloat16, strong)):
-        return tuple([bfloat16() if dtype == dtypes.FLOAT16 else dtype for dtype in loop])
-    return loop
+    return tuple([narrow if dtype == dtypes.FLOAT16 else dtype for dtype in loop]) if added else loop
 
 
 def common_shape(shapes: Sequence[Shape]) -> Shape | None:

@@ -39,7 +39,7 @@ def with_reader_fused(product: Node, node: Node, position: int) -> Node | None:
     if node.op == "transpose":
         return None if has_addend or product.op == "conv" else _permuted(product, node)
     if node.op == "astype":
-        rounds_once = product.dtype == dtypes.FLOAT32 and node.dtype in dtypes.HALVES
+        rounds_once = product.dtype == dtypes.FLOAT32 and node.dtype in dtypes.NARROW
         return _changed(product, node) if rounds_once else None
     if (node.shape, node.dtype) != (product.shape, product.dtype):
         return None

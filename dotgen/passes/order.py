@@ -6,6 +6,7 @@ from itertools import chain
 from math import prod
 from typing import NamedTuple
 
+from dotgen.core import dtypes
 from dotgen.core.epilogue import PLAIN
 from dotgen.core.watch import UNWATCHED
 from dotgen.ir import movement, ops
@@ -76,7 +77,7 @@ def expand(
         origins[node] = Origin((0,), (terms[0],), output)
         return node
 
-    between = einsum.dtype if precision == "fast" else accumulator
+    between = dtypes.result_for(einsum.dtype) if precision == "fast" else accumulator
     watch = watch if between == accumulator else UNWATCHED
     products: dict[tuple[Node, Node], dict[DotDimensionNumbers, Node]] = {}
     # For each term: its elements if it is a product, and the most that are live on the way to it.

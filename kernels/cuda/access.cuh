@@ -19,7 +19,7 @@ struct Reading<Coded<T>> {
 template <class Stored>
 using Value = typename Reading<Stored>::Type;
 
-constexpr Index kNoDtype = 15;
+constexpr Index kNoDtype = Dtypes::length;
 
 // The addend may be the result, so it cannot go through the read-only cache.
 template <class T, int From, class Stored>
@@ -38,29 +38,14 @@ DEVICE T load_as(const Arguments& arguments, Index offset) {
   }
 }
 
-// The cases follow DTYPES in dotgen/core/dtypes.py.
-template <class T, int From>
-DEVICE T load_coded(const Arguments& arguments, Index offset) {
-  // clang-format off
-  switch (arguments.dtypes[From]) {
-    case 0: return load_as<T, Bool, From>(arguments, offset);
-    case 1: return load_as<T, i8, From>(arguments, offset);
-    case 2: return load_as<T, i16, From>(arguments, offset);
-    case 3: return load_as<T, i32, From>(arguments, offset);
-    case 4: return load_as<T, i64, From>(arguments, offset);
-    case 5: return load_as<T, u8, From>(arguments, offset);
-    case 6: return load_as<T, u16, From>(arguments, offset);
-    case 7: return load_as<T, u32, From>(arguments, offset);
-    case 8: return load_as<T, u64, From>(arguments, offset);
-    case 9: return load_as<T, Half, From>(arguments, offset);
-    case 10: return load_as<T, BFloat, From>(arguments, offset);
-    case 11: return load_as<T, float, From>(arguments, offset);
-    case 12: return load_as<T, double, From>(arguments, offset);
-    case 13: return load_as<T, Complex<float>, From>(arguments, offset);
-    case 14: return load_as<T, Complex<double>, From>(arguments, offset);
-    default: return T{};
+// The compiler makes one switch of these tests.
+template <class T, int From, class First, class... Rest>
+DEVICE T load_coded(const Arguments& arguments, Index offset, List<First, Rest...>) {
+  if (arguments.dtypes[From] == kNoDtype - 1 - sizeof...(Rest)) {
+    return load_as<T, First, From>(arguments, offset);
   }
-  // clang-format on
+  if constexpr (sizeof...(Rest) > 0) return load_coded<T, From>(arguments, offset, List<Rest...>{});
+  return T{};
 }
 
 template <class Stored, int From>
@@ -70,7 +55,7 @@ DEVICE Value<Stored> load_element(const Arguments& arguments, Index offset) {
   } else if constexpr (is_same<Stored, Value<Stored>>) {
     return load<Stored, From>(element<Stored>(arguments, From, offset));
   } else {
-    return load_coded<Value<Stored>, From>(arguments, offset);
+    return load_coded<Value<Stored>, From>(arguments, offset, Dtypes{});
   }
 }
 

@@ -49,7 +49,9 @@ struct Vector {
 };
 
 template <class... Items>
-struct List {};
+struct List {
+  static constexpr int length = sizeof...(Items);
+};
 
 struct Half {
   u16 bits;

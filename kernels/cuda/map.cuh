@@ -11,7 +11,7 @@
 
 // The type in which an op on T is computed.
 template <class T>
-using Working = Either<is_one_of<T, Half, BFloat>, float, Either<is_same<T, Bool>, u8, T>>;
+using Working = Either<is_narrow<T>, float, Either<is_same<T, Bool>, u8, T>>;
 
 template <class T>
 DEVICE bool is_nan(T x) {

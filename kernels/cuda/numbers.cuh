@@ -1,7 +1,7 @@
-// The 15 dtypes, the casts between them, and the arithmetic of sums.
+// The dtypes, the casts between them, and the arithmetic of sums.
 #pragma once
 
-#include "ptx.cuh"
+#include "float8.cuh"
 
 // As stored: any byte but 0 is true.
 struct Bool {
@@ -18,6 +18,10 @@ struct Complex {
   T real, imag;
 };
 
+// In the order of `dotgen.core.dtypes.CODES`.
+using Dtypes = List<Bool, i8, i16, i32, i64, u8, u16, u32, u64, Float8E4M3Fn, Float8E5M2, Half,
+                    BFloat, float, double, Complex<float>, Complex<double>>;
+
 // Stands for an array that the step lacks.
 struct Absent {};
 
@@ -25,6 +29,9 @@ template <class T>
 constexpr bool is_present = !is_same<T, Absent>;
 template <class T>
 constexpr bool is_real = is_one_of<T, float, double>;
+// Such a float is only stored. Its arithmetic is that of float.
+template <class T>
+constexpr bool is_narrow = is_float8<T> || is_one_of<T, Half, BFloat>;
 template <class T>
 constexpr bool is_complex = is_one_of<T, Complex<float>, Complex<double>>;
 
@@ -39,6 +46,8 @@ DEVICE To convert(From x) {
     return convert<To>(u32{x.byte != 0});
   } else if constexpr (is_same<From, Truth>) {
     return convert<To>(x.bit);
+  } else if constexpr (is_float8<From>) {
+    return convert<To>(widened(x));
   } else if constexpr (is_same<From, Half>) {
     return convert<To>(half_to_float(x));
   } else if constexpr (is_same<From, BFloat>) {
@@ -54,6 +63,8 @@ DEVICE To convert(From x) {
     return {x != 0};
   } else if constexpr (is_complex<To>) {
     return {static_cast<decltype(To::real)>(x), 0};
+  } else if constexpr (is_float8<To>) {
+    return round_to_float8<To>(static_cast<Either<is_same<From, double>, double, float>>(x));
   } else if constexpr (is_same<To, Half>) {
     return round_to_half(static_cast<Either<is_same<From, double>, double, float>>(x));
   } else if constexpr (is_same<To, BFloat>) {

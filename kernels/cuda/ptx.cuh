@@ -238,6 +238,21 @@ DEVICE float half_to_float(Half x) {
   return result;
 }
 
+DEVICE u32 multiply_halves(u32 a, u32 b) {
+  u32 result;
+  asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));
+  return result;
+}
+
+constexpr bool kConvertsFloat8 = __CUDA_ARCH__ >= 890;
+
+// Only if kConvertsFloat8.
+DEVICE u32 e4m3_to_halves(u16 pair) {
+  u32 result;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(result) : "h"(pair));
+  return result;
+}
+
 DEVICE Half round_to_half(float x) {
   Half result;
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result.bits) : "f"(x));

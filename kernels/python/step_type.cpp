@@ -30,7 +30,6 @@ int read_factor(PyObject* number, void* target) {
 }
 
 int kind_of(DType type) { return (type > DType::kBool) + is_inexact(type) + is_complex(type); }
-bool is_half(DType type) { return type == DType::kFloat16 || type == DType::kBFloat16; }
 
 const char* fault_in(const Contraction& c) {
   for (DType type : {c.lhs_dtype, c.rhs_dtype, c.addend_dtype, c.out_dtype, c.accumulator}) {
@@ -39,8 +38,9 @@ const char* fault_in(const Contraction& c) {
       return "an array does not convert to the accumulator";
   }
   if (c.lhs_dtype == DType::kNone || c.accumulator == DType::kNone) return "a dtype is missing";
-  if (is_half(c.accumulator)) return "the accumulator is a half type";
-  if (c.out_dtype != c.accumulator && !(is_half(c.out_dtype) && c.accumulator == DType::kFloat32)) {
+  if (is_narrow(c.accumulator)) return "the accumulator is a narrow float";
+  if (c.out_dtype != c.accumulator &&
+      !(is_narrow(c.out_dtype) && c.accumulator == DType::kFloat32)) {
     return "the result is not of the accumulator's type";
   }
   if (c.watch != Watch::kNone && c.out_dtype < DType::kFloat32)

@@ -4,22 +4,23 @@ import numpy as np
 import pytest
 
 from tests.arrays import values
-from tests.reference import BFLOAT16
+from tests.reference import NARROW
 
 torch = pytest.importorskip("torch")
 
 
 def to_torch(array):
     array = np.array(array, array.dtype.newbyteorder("="))
-    if array.dtype == BFLOAT16:
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    if array.dtype in NARROW:
+        return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
     return torch.from_numpy(array)
 
 
 def to_numpy(tensor):
     assert type(tensor) is torch.Tensor
-    if tensor.dtype is torch.bfloat16:
-        return tensor.detach().view(torch.int16).numpy().view(BFLOAT16)
+    dtype = np.dtype(str(tensor.dtype).removeprefix("torch."))
+    if dtype in NARROW:
+        return tensor.detach().view(getattr(torch, f"int{8 * dtype.itemsize}")).numpy(force=True).view(dtype)
     return tensor.numpy(force=True)
 
 

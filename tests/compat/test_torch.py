@@ -77,7 +77,7 @@ def test_torch_dtypes_name_the_working_and_result_types():
     assert got.tolist() == [[3_000_000] * 2] * 2
     assert dotgen.einsum("ij->i", a, dtype=torch.bfloat16).dtype is torch.bfloat16
     with pytest.raises(TypeError, match="float8"):
-        dotgen.einsum("ij->i", a, dtype=torch.float8_e5m2)
+        dotgen.einsum("ij->i", a, dtype=torch.float8_e5m2fnuz)
 
 
 def test_scalars_and_empty_results_are_tensors():
@@ -115,7 +115,7 @@ def test_a_plan_is_made_from_tensors_and_called_on_them():
         (lambda: torch.eye(2).to_sparse(), TypeError, "to_dense"),
         (lambda: torch.eye(2).to_sparse_csr(), TypeError, "to_dense"),
         (lambda: torch.nested.nested_tensor([torch.ones(2), torch.ones(1)]), TypeError, "to_padded_tensor"),
-        (lambda: torch.eye(2).to(torch.float8_e4m3fn), TypeError, "float8"),
+        (lambda: torch.eye(2).to(torch.float8_e4m3fnuz), TypeError, "float8"),
         (lambda: torch.ones(2, 2, device="meta"), TypeError, "is on meta"),
         (lambda: [torch.ones(2, requires_grad=True)] * 2, TypeError, "requires grad"),
         (lambda: np.ma.masked_array(np.eye(2)), TypeError, "masked"),

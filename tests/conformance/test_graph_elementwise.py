@@ -13,7 +13,7 @@ from dotgen.backends.cuda.device import Source
 from dotgen.ir.elementwise import loop_of
 from dotgen.opset.ufuncs import ARITY
 from tests.engines import available
-from tests.reference import BFLOAT16, DTYPES, HALVES
+from tests.reference import BFLOAT16, DTYPES, NARROW
 
 UFUNCS = sorted(ARITY.keys() - {"where", "imag"})
 
@@ -39,18 +39,18 @@ def operands_of(op, dtype):
 
 
 def numpys(op, operands):
-    """Half types compute in float32 and round once."""
+    """Narrow floats compute in float32 and round once."""
     ufunc, dtype = getattr(np, op), operands[0].dtype
     with np.errstate(all="ignore"):
-        want = ufunc(*[x.astype("float32") if dtype in HALVES else x for x in operands])
-        return want.astype(dtype) if dtype in HALVES and want.dtype != bool else want
+        want = ufunc(*[x.astype("float32") if dtype in NARROW else x for x in operands])
+        return want.astype(dtype) if dtype in NARROW and want.dtype != bool else want
 
 
 def assert_close(got, want, op):
     assert got.dtype == want.dtype, op
     if want.dtype.kind in "biu":
         np.testing.assert_array_equal(got, want, op)
-    elif op == "floor_divide":  # widened, since NumPy 2.0 does not match bfloat16's nans
+    elif op == "floor_divide" or want.itemsize == 1:  # widened, or NumPy 2.0 would not match their nans
         np.testing.assert_array_equal(got.astype(float), want.astype(float), op)
     else:
         tolerance = 8e-3 if want.dtype == BFLOAT16 else {2: 1e-3, 4: 2e-6, 8: 1e-14}[want.real.dtype.itemsize]

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 import dotgen
 from tests import reference
 from tests.arrays import scatter, values
-from tests.reference import BFLOAT16, DTYPES, assert_same
+from tests.reference import BFLOAT16, DTYPES, FLOAT8S, assert_same
 
-NUMPY_DTYPES = st.sampled_from([dtype for dtype in DTYPES if dtype != BFLOAT16])
+NUMPY_DTYPES = st.sampled_from([dtype for dtype in DTYPES if dtype not in (BFLOAT16, *FLOAT8S)])
 SIZES = st.sampled_from([2, 3, 1, 4, 5, 2, 3, 1, 7, 0])
 SHAPES = st.lists(st.sampled_from([3, 2, 3, 1, 3, 0]), max_size=4).map(tuple)
 

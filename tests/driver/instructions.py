@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-_TYPE = re.compile(r"([usbf])(8|16|32|64)|pred|tf32|b?f16(x2)?")
+_TYPE = re.compile(r"([usbf])(8|16|32|64)|pred|tf32|b?f16(x2)?|e4m3x2")
 _ROUNDING = {"rz": "kTowardZero", "rm": "kDownward", "rp": "kUpward"}
 _TO_WHOLE = {"rni": "rint", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
 _COMPARISONS = {
@@ -241,6 +241,9 @@ _op_dp2a = _op_dp4a
 
 def _op_cvt(instruction, operands):
     (to, kind), (target, *sources) = instruction.types, instruction.given
+    if (to, kind) == ("f16x2", "e4m3x2"):
+        pair = operands.read(sources[0], "u16")
+        return operands.write(target, "u32", f"half_of_e4m3({pair} >> 8) << 16 | half_of_e4m3({pair})")
     value = _flushed(instruction, kind, operands.read(sources[0], kind))
     if whole := instruction.among(_TO_WHOLE):
         value = f"__builtin_{_TO_WHOLE[whole]}({value})"

@@ -5,10 +5,10 @@ from ctypes import c_size_t as pointer
 from dataclasses import dataclass
 from functools import partial
 
+import ml_dtypes
 import numpy as np
 
 from dotgen.backends.cuda.device import Gemm, Matrix
-from dotgen.core.bfloat16 import bfloat16
 from dotgen.core.dtypes import accumulator_for
 from tests.driver import machine
 from tests.driver.machine import CudaError, resolved, stream_of
@@ -16,7 +16,14 @@ from tests.driver.runtime import INT, WORD
 from tests.emulator.gemm import bind_gemm
 
 # cudaDataType_t, and for each cublasComputeType_t the type of alpha, beta and the sums.
-_TYPES = {0: "float32", 1: "float64", 2: "float16", 4: "complex64", 5: "complex128", 14: bfloat16()}
+_TYPES = {
+    0: "float32",
+    1: "float64",
+    2: "float16",
+    4: "complex64",
+    5: "complex128",
+    14: np.dtype(ml_dtypes.bfloat16),
+}
 _COMPUTE_TYPES = {68: "float32", 70: "float64", 77: "float32"}
 _FAST_TF32 = 77
 

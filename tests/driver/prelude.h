@@ -119,6 +119,15 @@ static u32 to_tf32(float x, bool ties_away) {
   return x != x ? 0x7fffe000 : (value.u32_ + half) & 0xffffe000;
 }
 
+inline u32 half_of_e4m3(u8 byte) {
+  if ((byte & 0x7f) == 0x7f) return 0x7fff;
+  const int exponent = byte >> 3 & 15, fraction = byte & 7;
+  const float size = (exponent ? (8 + fraction) << (exponent - 1) : fraction) / 512.0f;
+  Register half{};
+  half.f16_ = byte >> 7 ? -size : size;
+  return half.u16_;
+}
+
 template <class T>
 T clamped(long double x) {
   constexpr T least = T(-1) < 0 ? T(1ull << (8 * sizeof(T) - 1)) : 0, most = ~least;

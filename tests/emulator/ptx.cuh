@@ -150,6 +150,20 @@ inline float half_to_float(Half x) { return bit_cast<_Float16>(x); }
 inline Half round_to_half(float x) { return bit_cast<Half>(static_cast<_Float16>(x)); }
 inline Half round_to_half(double x) { return bit_cast<Half>(static_cast<_Float16>(x)); }
 
+inline u32 multiply_halves(u32 a, u32 b) {
+  using Pair = Vector<Half, 2>;
+  Pair product;
+  for (int i = 0; i < 2; ++i) {
+    product.items[i] = round_to_half(half_to_float(bit_cast<Pair>(a).items[i]) *
+                                     half_to_float(bit_cast<Pair>(b).items[i]));
+  }
+  return bit_cast<u32>(product);
+}
+
+// As before sm_89. The emulated driver runs the instruction of later GPUs.
+constexpr bool kConvertsFloat8 = false;
+u32 e4m3_to_halves(u16 pair);
+
 inline BFloat round_to_bfloat(float x) {
   const u32 bits = bit_cast<u32>(x);
   return {static_cast<u16>(x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};

@@ -52,7 +52,7 @@ def contraction(spec, sizes, dtypes, strides=None, accumulator=None, **fields):
             groups[key].append(Mode(extent, *steps, addend))
     modes = [merged(sorted(group, key=lambda x: (abs(x.out), abs(x.lhs)))) for group in groups.values()]
     lhs, rhs, out = (dtype and np.dtype(dtype) for dtype in dtypes)
-    accumulator = np.dtype(accumulator or ("float32" if out in reference.HALVES else out))
+    accumulator = np.dtype(accumulator or ("float32" if out in reference.NARROW else out))
     return Contraction(*modes, lhs, rhs, accumulator, out, **fields)
 
 
@@ -119,7 +119,9 @@ def operands_of(spec, sizes, dtypes, whole=True):
 def check(backend, name, spec, sizes, dtypes, result=None, whole=True, precision="highest", **options):
     """Fail unless the route agrees with the reference: exactly, with `whole` numbers."""
     operands = operands_of(spec, sizes, dtypes, whole)
-    result = np.dtype(result or reference.promote(*[x.dtype for x in operands]))
+    common = reference.promote(*[x.dtype for x in operands])
+    has_sum = set(sizes) > set(spec.split("->")[1])
+    result = np.dtype(result or (reference.product_type(common) if has_sum else common))
     got = run(backend, name, spec, operands, result, precision=precision, epilogue=PLAIN, **options)
     regular = [x.view(np.uint8) != 0 if x.dtype == bool else x for x in operands]
     reference.expected(spec, *regular, preferred_element_type=result, precision=precision).check(got)

@@ -15,9 +15,9 @@ from dotgen.core.activations import Activation
 from dotgen.core.epilogue import Epilogue
 from dotgen.lowering.contraction import Contraction, Mode, merged
 from tests.arrays import scatter, values
-from tests.reference import DTYPES, HALVES, assert_same
+from tests.reference import DTYPES, NARROW, assert_same
 
-ACCUMULATORS = [dtype for dtype in DTYPES if dtype not in HALVES]
+ACCUMULATORS = [dtype for dtype in DTYPES if dtype not in NARROW]
 
 
 def rank(dtype):
@@ -81,8 +81,8 @@ def random_dtypes(rng):
     operands = [accumulator] * 3 if style < 0.55 or not narrow else [narrow[rng.integers(len(narrow))]] * 3
     if style > 0.75:
         operands = [lesser[i] for i in rng.integers(len(lesser), size=3)]
-    is_half = accumulator == np.float32 and rng.random() < 0.25
-    return (*operands, HALVES[rng.integers(2)] if is_half else accumulator, accumulator)
+    is_narrow = accumulator == np.float32 and rng.random() < 0.25
+    return (*operands, NARROW[rng.integers(len(NARROW))] if is_narrow else accumulator, accumulator)
 
 
 def random_epilogue(rng, accumulator):

@@ -18,7 +18,7 @@ from dotgen.core.epilogue import Epilogue
 from dotgen.lowering.contraction import Map
 from tests.gpu.chains import fused
 from tests.gpu.steps import contraction, operands_of, placed, route_of
-from tests.reference import BFLOAT16
+from tests.reference import BFLOAT16, FLOAT8S
 
 pytest.importorskip("cupy")
 
@@ -45,6 +45,7 @@ STEPS = {
     "float16": product("float16"),
     "float16 in runs": ("tiled", contraction("ik,kj->ij", LARGE, ["float16", "float16", "float32"])),
     "bfloat16": product(BFLOAT16, "ki,jk->ij"),
+    "float8": ("tiled", contraction("ik,jk->ij", LARGE, [*FLOAT8S, "float32"])),
     "float64": product("float64"),
     "complex128": product("complex128"),
     "int8": product("int8"),
@@ -68,6 +69,7 @@ MULTIPLIES = {
     "float16": ("HMMA.16816.F32", "FFMA"),
     "float16 in runs": ("HMMA.16816.F32", "FFMA"),
     "bfloat16": ("HMMA.16816.F32.BF16", "FFMA"),
+    "float8": ("HMMA.16816.F32", "FFMA"),
     "float64": ("DMMA", "DFMA"),
     "complex128": ("DMMA", "DFMA"),
     "int8": ("IMMA.16832.S8.S8", "IMAD"),

@@ -15,7 +15,7 @@ from dotgen.ir.elementwise import loop_of
 from dotgen.lowering.contraction import Map
 from dotgen.opset.ufuncs import ARITY
 from tests import emulator, reference
-from tests.arrays import values
+from tests.arrays import around_float8, values
 from tests.conformance import test_graph_elementwise as ufuncs
 from tests.gpu.steps import (
     LAYOUTS,
@@ -28,7 +28,7 @@ from tests.gpu.steps import (
     route_of,
     run,
 )
-from tests.reference import BFLOAT16, DTYPES
+from tests.reference import BFLOAT16, DTYPES, FLOAT8S
 
 # With few processors, small steps already split their sums and go round the persistent loops.
 SMALL_H100 = H100._replace(processors=2)
@@ -85,7 +85,8 @@ class RouteTests:
         [(step, dtype) for step in ("general", "tiled", "tiny", "row sums", "outer") for dtype in DTYPES]
         + [(step, dtype) for step in ("skinny", "column sums", "permute") for dtype in KINDS]
         + [("permute-tiled", dtype) for dtype in ("bool", "int8", "float16", "complex64")]
-        + [(step, dtype) for step in ("cublas", "permute-cublas") for dtype in FLOATS],
+        + [(step, dtype) for step in ("cublas", "permute-cublas") for dtype in FLOATS]
+        + [(step, FLOAT8S[0]) for step in ("skinny", "column sums", "permute-tiled", "permute-cublas")],
         ids=str,
     )
     def test_every_dtype(self, backend, step, dtype):
@@ -103,6 +104,31 @@ class RouteTests:
     @pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "float64", "complex128"])
     def test_tiled_transposes(self, backend, spec, dtype):
         check(backend, "tiled", spec, {"i": 144, "j": 80, "k": 304}, dtype)
+
+    @pytest.mark.parametrize(
+        ("spec", "types", "terms"),
+        [
+            ("ik,jk->ij", FLOAT8S, 64),
+            ("ki,kj->ij", FLOAT8S[::-1], 544),  # added up in runs
+            ("ik,kj->ij", (FLOAT8S[0], BFLOAT16), 64),
+        ],
+        ids=str,
+    )
+    def test_tiled_multiplies_every_float8_exactly(self, backend, spec, types, terms):
+        """Each row has one term that is not 0, and the rows take the places of k in turn."""
+        lhs, rhs = np.zeros((256, terms), types[0]), values(0, (48, terms), types[1], whole=True)
+        lhs[np.arange(256), np.arange(256) * 3 % terms] = np.arange(256, dtype="uint8").view(types[0])
+        operands = [x if term[0] != "k" else x.T for x, term in zip((lhs, rhs), spec.split(","), strict=True)]
+        got = run(backend, "tiled", spec, operands, "float32")
+        with np.errstate(invalid="ignore"):
+            reference.assert_same(got, np.einsum(spec, *[x.astype("float32") for x in operands]))
+
+    @pytest.mark.parametrize("dtype", FLOAT8S, ids=str)
+    def test_a_double_is_rounded_to_float8_once(self, backend, dtype):
+        x = around_float8(dtype, "float64")
+        with np.errstate(all="ignore"):
+            wanted = x.astype(dtype)
+        reference.assert_same(mapped(backend, "astype", [x], wanted), wanted)
 
     @pytest.mark.parametrize("spec", [*TRANSPOSES, "aki,kj->aji", "ik,akj->aij"])
     def test_cublas_transposes_and_a_second_free_mode(self, backend, spec):
@@ -313,7 +339,7 @@ class RouteTests:
             out = placed(np.zeros((40, 7), target))
             work = Map("astype", (7, 40), ((40, 1), (1, 7)), (source, target))
             got = launch(backend, backend.select(work), placed(x), out)
-            reference.assert_same(got, (x.real if target == BFLOAT16 else x).T.astype(target))
+            reference.assert_same(got, (x.real if target in reference.NARROW else x).T.astype(target))
 
     @pytest.mark.parametrize(("source", "target"), [("float64", "float16"), ("int16", "int8")])
     @pytest.mark.parametrize("transposed", [False, True])
@@ -367,7 +393,9 @@ class TestOnAnEmulatedH100(RouteTests):
         return emulator.space_for(SMALL_H100).backend
 
 
-@pytest.mark.parametrize("dtype", ["bool", "int8", BFLOAT16, "float32", "float64", "complex128"], ids=str)
+@pytest.mark.parametrize(
+    "dtype", ["bool", "int8", FLOAT8S[0], BFLOAT16, "float32", "float64", "complex128"], ids=str
+)
 def test_tiled_without_tensor_cores_or_asynchronous_copies(dtype):
     check(emulator.space_for(TURING).backend, *STEPS["tiled"], dtype)
 

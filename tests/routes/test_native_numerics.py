@@ -12,7 +12,7 @@ from dotgen.backends.cpu.native import ROUTES
 from dotgen.core.activations import DEFINITIONS, Activation
 from dotgen.core.epilogue import Epilogue
 from tests.arrays import fenced, values
-from tests.reference import BFLOAT16, DTYPES, HALVES, assert_same
+from tests.reference import BFLOAT16, DTYPES, HALVES, NARROW, assert_same
 from tests.routes.native_steps import Arrays, describe, rank, run
 
 
@@ -91,24 +91,24 @@ def test_any_byte_but_zero_is_true(route):
     assert_same(product(lhs.view(bool), rhs.view(bool), route, "int32"), np.full((2, 20, 30), 70, "int32"))
 
 
-@pytest.mark.parametrize("half", HALVES, ids=str)
-def test_every_half_widens_exactly(half):
-    every = np.arange(2**16, dtype="uint16").view(half)
+@pytest.mark.parametrize("narrow", NARROW, ids=str)
+def test_every_narrow_float_widens_exactly(narrow):
+    every = np.arange(2**16, dtype="uint16").view(narrow)
     for wide in ("float32", "float64"):
         with np.errstate(invalid="ignore"):
             assert_same(copy(every, wide), every.astype(wide))
 
 
-@pytest.mark.parametrize("half", HALVES, ids=str)
-def test_halves_round_to_nearest_even(half):
-    # The low bits put each value on a tie of either type, or just beside one.
+@pytest.mark.parametrize("narrow", NARROW, ids=str)
+def test_narrow_floats_round_to_nearest_even(narrow):
+    # The low bits put each value on a tie of each type, or just beside one.
     low = np.array([0, 1, 0xFFF, 0x1000, 0x1001, 0x3000, 0x7FFF, 0x8000, 0x8001, 0xF000], "uint32")
     x = (np.arange(2**16, dtype="uint32")[:, None] << 16 | low).view("float32").ravel()
     with np.errstate(all="ignore"):
-        assert_same(copy(x, half, "float32"), x.astype(half))
+        assert_same(copy(x, narrow, "float32"), x.astype(narrow))
 
 
-@pytest.mark.parametrize("target", [dtype for dtype in DTYPES if dtype not in HALVES], ids=str)
+@pytest.mark.parametrize("target", [dtype for dtype in DTYPES if dtype not in NARROW], ids=str)
 def test_operands_convert_as_numpy_casts(target):
     for source in DTYPES:
         if rank(source) <= rank(target):

@@ -13,7 +13,7 @@ import pytest
 from dotgen.cli import contract, progress
 from dotgen.cli.machine import missing_for_cuda
 from dotgen.cli.main import main
-from tests.reference import DTYPES
+from tests.reference import DTYPES, product_type
 from tests.unit.commands import A, B, dotgen, emulated_device, peak_of
 from tests.unit.commands import folder as folder
 
@@ -67,7 +67,9 @@ def test_unusual_specs_get_through(spec, operands, shape):
 def test_random_data_is_seeded_and_differs_between_operands(dtype):
     name = np.dtype(dtype).name
     for path in ("x.npy", "y.npy"):
-        assert f"(30, 30) {name}" in dotgen("run", "i,j", "30", "30", "--dtype", name, "-o", path)
+        assert f"(30, 30) {product_type(dtype)}" in dotgen(
+            "run", "i,j", "30", "30", "--dtype", name, "-o", path
+        )
     x = np.load("x.npy")
     assert np.array_equal(x, np.load("y.npy"))
     assert not np.array_equal(x, x.T)

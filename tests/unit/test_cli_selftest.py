@@ -15,7 +15,7 @@ from dotgen.cli.main import main
 from dotgen.cli.probes import Arithmetic
 from dotgen.core.dtypes import BOOL, FLOAT16, FLOAT32
 from tests import emulator
-from tests.reference import DTYPES
+from tests.reference import DTYPES, product_type
 from tests.unit.commands import emulated_device
 
 
@@ -31,10 +31,10 @@ def test_every_cpu_route_runs_in_the_dtypes_that_it_takes(capsys, monkeypatch):
     lines = capsys.readouterr().out.splitlines()
     header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines if "|" in line)
     columns = dict(zip(header, zip(*rows, strict=True), strict=True))
-    assert len(columns["cpu"]) == 15
+    assert len(columns["cpu"]) == len(DTYPES)
     assert set(columns["numpy"]) == set(columns["einsum"]) == {"ok"}
-    assert columns["blas"] == ("-",) * 11 + ("ok",) * 4
-    assert columns["permute-blas"] == (columns["blas"] if backend.HAS_EXTENSION else ("-",) * 15)
+    assert columns["blas"] == ("-",) * (len(DTYPES) - 4) + ("ok",) * 4
+    assert columns["permute-blas"] == (columns["blas"] if backend.HAS_EXTENSION else ("-",) * len(DTYPES))
     assert {*columns["packed"], *columns["small"], *columns["stream"]} == {
         "ok" if backend.HAS_EXTENSION else "-"
     }
@@ -45,14 +45,14 @@ def test_a_route_that_writes_nothing_fails_the_selftest(capsys, monkeypatch):
     monkeypatch.setattr(selftest, "routes_of", lambda device: ["numpy"])
     assert main(["selftest", "--device", "cpu"]) == 1
     text = capsys.readouterr().out
-    assert text.count("| WRONG |") == 15
-    assert "FAILED: 0 right, 15 failed" in text
+    assert text.count("| WRONG |") == len(DTYPES)
+    assert f"FAILED: 0 right, {len(DTYPES)} failed" in text
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_one_wrong_element_is_found(dtype):
     arithmetic = Arithmetic(dtype)
-    result = probes.sample(probes.TENSOR, arithmetic).expected.astype(dtype)
+    result = probes.sample(probes.TENSOR, arithmetic).expected.astype(product_type(dtype))
     assert probes.fault(probes.TENSOR, arithmetic, result) is None
     result[5, 6, 7] = ~result[5, 6, 7] if dtype.kind in "biu" else result[5, 6, 7] + 0.25
     assert "(5, 6, 7)" in probes.fault(probes.TENSOR, arithmetic, result)

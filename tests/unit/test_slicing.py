@@ -16,7 +16,7 @@ from dotgen.planner.network import Cut, Order
 from dotgen.planner.paths import SlicedPath
 from tests.arrays import values
 from tests.cases import random_case
-from tests.reference import DTYPES, assert_same, check
+from tests.reference import DTYPES, assert_same, check, product_type
 
 TETRAHEDRON = "ab,ac,ad,bc,bd,cd->"
 MIB = 2**20
@@ -72,6 +72,7 @@ def test_sliced_and_unsliced_results_agree(dtype, spec, sizes, elements):
     ]
     whole = dotgen.plan(spec, *operands)
     expected = whole(*operands)
+    dtype = product_type(dtype)
     limit = np.asarray(expected, dtype).nbytes + elements * dtype.itemsize
     sliced = dotgen.plan(spec, *operands, max_bytes=limit)
     assert sliced.peak_bytes <= limit

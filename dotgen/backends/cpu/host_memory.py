@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dotgen.backends.interface import Memory
+from dotgen.core.dtype_tables import is_added
 from dotgen.core.dtypes import UINT8, Array, DType
 from dotgen.core.memory import out_of_memory
 from dotgen.core.strides import in_bytes
@@ -45,7 +46,7 @@ except ImportError:
             "data": (address, False),
             "shape": tuple(extents),
             "strides": in_bytes(strides, dtype.itemsize),
-            "typestr": dtype.str,
+            "typestr": f"|V{dtype.itemsize}" if is_added(dtype) else dtype.str,
         }
         return np.asarray(Exposed(interface, owner)).view(dtype)
 

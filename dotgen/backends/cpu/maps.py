@@ -45,7 +45,7 @@ def _function_of(work: Map) -> Callable[..., object]:
     if work.op in _OTHERS:
         return _OTHERS[work.op]
     ufunc: Callable[..., object] = getattr(np, work.op)
-    if work.dtypes[0] not in dtypes.HALVES:
+    if work.dtypes[0] not in dtypes.NARROW:
         return ufunc
     return partial(ufunc, signature=(*[dtypes.FLOAT32] * (len(work.dtypes) - 1), None), casting="unsafe")
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from dotgen.backends.cuda.device import Gemm, UnusableError
 from dotgen.core import dtypes
-from dotgen.core.bfloat16 import bfloat16
 
 # cudaDataType_t and cublasComputeType_t.
 _DATA_TYPES = {
@@ -18,7 +17,7 @@ _DATA_TYPES = {
     dtypes.FLOAT16: 2,
     dtypes.COMPLEX64: 4,
     dtypes.COMPLEX128: 5,
-    bfloat16(): 14,
+    dtypes.BY_NAME["bfloat16"]: 14,
 }
 _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_32F_FAST_TF32 = 68, 70, 77
 _DEFAULT_ALGORITHM = -1

@@ -53,8 +53,10 @@ def plain_rate(properties: Properties, accumulator: DType) -> float:
 
 
 def tensor_rate(properties: Properties, item: DType) -> float:
-    """Return the same for the tensor cores, where float32 means TF32."""
+    """Return the same for the tensor cores, where float32 means TF32, and a float8 is widened to float16."""
     units = units_of(properties)
+    if item in dtypes.FLOAT8S:
+        return units.tensor_half
     if item.itemsize >= 8:
         return units.tensor_float64 / 4 if item.kind == "c" else units.tensor_float64
     return 2 * units.tensor_half / item.itemsize

@@ -14,7 +14,6 @@ from dotgen.backends.cuda.device import Source
 from dotgen.backends.cuda.loops import dtypes_of
 from dotgen.backends.cuda.recipes import Kernel
 from dotgen.core import activations, dtypes
-from dotgen.core.bfloat16 import bfloat16
 from dotgen.core.dtypes import DType
 from dotgen.core.epilogue import PLAIN
 from dotgen.lowering.contraction import Map
@@ -24,16 +23,17 @@ from dotgen.opset.ufuncs import ARITY
 # For each op of a Map, its name in map/ops.cuh.
 OPERATIONS = {op: f"Op::{op}" for op in (*ARITY, "astype", "advance", "shifted")}
 
-STORED = {
-    dtypes.BOOL: "Bool",
-    **{dtype: f"{dtype.kind}{8 * dtype.itemsize}" for dtype in dtypes.INTEGERS},
-    dtypes.FLOAT16: "Half",
-    bfloat16(): "BFloat",
-    dtypes.FLOAT32: "float",
-    dtypes.FLOAT64: "double",
-    dtypes.COMPLEX64: "Complex<float>",
-    dtypes.COMPLEX128: "Complex<double>",
+_SPELLINGS = {
+    **{dtype.name: f"{dtype.kind}{8 * dtype.itemsize}" for dtype in dtypes.INTEGERS},
+    "float16": "Half",
+    "bfloat16": "BFloat",
+    "float32": "float",
+    "float64": "double",
+    "complex64": "Complex<float>",
+    "complex128": "Complex<double>",
 }
+# Each dtype's type in numbers.cuh. Any other than those above has its own name, in camel case.
+STORED = {x: _SPELLINGS.get(name, name.title().replace("_", "")) for name, x in dtypes.BY_NAME.items()}
 _ARRAYS = ("Lhs", "Rhs", "Addend", "Out")
 _PACKAGE = Path(__file__).parents[2]
 

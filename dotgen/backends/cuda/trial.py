@@ -22,7 +22,6 @@ from dotgen.backends.cuda.loops import (
 from dotgen.backends.interface import Launch
 from dotgen.core import dtypes
 from dotgen.core.activations import Activation
-from dotgen.core.bfloat16 import bfloat16
 from dotgen.core.dtypes import Array, DType
 from dotgen.core.epilogue import Epilogue
 from dotgen.core.strides import reach
@@ -36,7 +35,6 @@ _INTERMEDIATE_BYTES = 2**26
 # The data repeat with a prime period, so that no wrong stride is likely to find the same values.
 _PERIOD = 1_000_003
 _UNWRITTEN = 0x55
-_TOLERANCES = {dtypes.FLOAT16: 2e-3, bfloat16(): 2e-2}
 
 
 def with_loops(work: Work, kept: Sequence[Loop], summed: Sequence[Loop] = ()) -> Work:
@@ -115,7 +113,7 @@ class Trial:
         result = self._view(np.frombuffer(data, buffer.dtype), OUT, self._sampled())
         if result.dtype.kind in "biu":
             return bool(np.array_equal(result, self._expected))
-        tolerance = _TOLERANCES.get(result.dtype, 1e-5)
+        tolerance = max(1e-5, 2 * dtypes.TRAITS[result.dtype].epsilon)
         got, expected = result.astype(np.complex128), self._expected.astype(np.complex128)
         with np.errstate(all="ignore"):
             scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)

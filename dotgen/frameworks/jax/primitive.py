@@ -32,7 +32,7 @@ from dotgen.frameworks.described import TypedEinsum, bound_of, describe, in_pair
 from dotgen.frameworks.jax import eager
 from dotgen.frameworks.jax.ffi import by_ffi
 from dotgen.frameworks.jax.lax_steps import by_lax
-from dotgen.frameworks.jax.weak_types import allowing, check_available, is_weak, typed
+from dotgen.frameworks.jax.weak_types import allowing, check_available, common_type, is_weak, typed
 from dotgen.frontend.computation import Computation, einsum_of
 from dotgen.frontend.nodes import as_asked, result_bytes
 from dotgen.frontend.options import Options, checked
@@ -82,7 +82,7 @@ def _traced(
     structure = _described(computation, arrays)
     einsum, (terms, output, sizes) = structure.einsum, structure.equation
     _refuse_slices(structure)
-    common = structure.options.dtype or jnp.result_type(*[x.dtype for x in arrays])
+    common = structure.options.dtype or common_type([x.dtype for x in arrays])
     operands, distinct = [], []
     for x, term in zip(arrays, terms, strict=True):
         spread = [axis for axis, label in enumerate(term) if x.shape[axis] == 1 and sizes[label] != 1]

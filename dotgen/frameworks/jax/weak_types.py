@@ -37,13 +37,15 @@ def typed(computation: Computation, operands: Sequence[Any], out: Any) -> tuple[
         if dtype not in dtypes.CODES:
             raise DTypeError(f"JAX has no dtype for {dtype}")
     factors = [] if options.factor_type is int and options.alpha == 1 else [options.factor_type(1)]
-    common = jnp.result_type(*map(_kind_of, operands), *factors)
+    if len(given) == 1 and next(iter(given)) in dtypes.FLOAT8S and options.factor_type is not complex:
+        return computation, operands
+    common = jnp.result_type(*_kinds_of(operands), *factors)
     if given == {common} and not factors:
         return computation, operands
     preferred = common if options.preferred_element_type is None else options.preferred_element_type
     if given != {common}:  # an operand that the result's type could hold must not be narrowed first
         with jax.numpy_dtype_promotion("standard"):
-            common = jnp.result_type(common, preferred)
+            common = jnp.result_type(common, dtypes.result_for(preferred))
     casting = "unsafe" if options.casting in ("safe", "same_kind") else options.casting
     return computation.with_options(dtype=common, preferred_element_type=preferred, casting=casting), operands
 
@@ -67,7 +69,19 @@ def blank(shape: Shape, dtype: dtypes.DType, like: Any) -> Any:
 def is_weak(operands: Sequence[Any]) -> bool:
     """Return whether a product of these, as `typed` returns them, would be weak as a scalar is."""
     has_weak = any(type(x) in _SCALARS or getattr(x, "weak_type", False) for x in operands)
-    return has_weak and jax.dtypes.result_type(*map(_kind_of, operands), return_weak_type_flag=True)[1]
+    return has_weak and jax.dtypes.result_type(*_kinds_of(operands), return_weak_type_flag=True)[1]
+
+
+def common_type(types: Sequence[dtypes.DType]) -> dtypes.DType:
+    return types[0] if len(set(types)) == 1 else jnp.result_type(*dtypes.without_float8(types))
+
+
+def _kinds_of(operands: Sequence[Any]) -> list[Any]:
+    """JAX mixes a float8 with no other float, so each counts as the type that dotgen widens it to."""
+    kinds = list(map(_kind_of, operands))
+    types = [getattr(x, "dtype", x) if type(x) not in _SCALARS else dtypes.BOOL for x in kinds]
+    widened = zip(kinds, types, dtypes.without_float8(types), strict=True)
+    return [wider if own in dtypes.FLOAT8S else kind for kind, own, wider in widened]
 
 
 def _kind_of(operand: Any) -> Any:

@@ -19,7 +19,7 @@ from dotgen.backends.cuda.cupy_memory import ForeignAllocator, allocated
 from dotgen.backends.cuda.cupy_streams import using
 from dotgen.backends.interface import Backend, Memory
 from dotgen.core import dtypes
-from dotgen.core.bfloat16 import ByDType, ToDType
+from dotgen.core.dtype_tables import ByDType, ToDType, is_added
 from dotgen.core.dtypes import DType
 from dotgen.core.errors import ArgumentError, DeviceError, DTypeError, GradientError
 from dotgen.core.limits import MAX_BYTES
@@ -136,8 +136,9 @@ def from_host(result: Any) -> Any:
     """Return a tensor that shares a new NumPy array's memory."""
     if type(result) is not np.ndarray:
         result = np.asarray(result)
-    if torch_dtype(result.dtype) is torch.bfloat16:
-        return torch.from_numpy(result.view(np.int16)).view(torch.bfloat16)
+    own = torch_dtype(result.dtype)
+    if is_added(result.dtype):
+        return torch.from_numpy(result.view(f"i{result.itemsize}")).view(own)
     return torch.from_numpy(result)
 
 

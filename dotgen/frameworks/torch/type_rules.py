@@ -27,7 +27,7 @@ from dotgen.passes.order import network_of
 
 _is_autocast = torch._C._is_any_autocast_enabled
 _INEXACT = frozenset([own for own in NUMPY_DTYPES if own.is_floating_point or own.is_complex])
-_LOWERED = (torch.float32, torch.float16, torch.bfloat16)
+_LOWERED = frozenset([own for own in _INEXACT if own.is_floating_point and own is not torch.float64])
 _RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 
 
@@ -62,6 +62,8 @@ def typed(computation: Computation, operands: Sequence[Any], out: Any) -> tuple[
         is_open = out is options.preferred_element_type is None
         if common.kind in "biu" and is_open and 1 in _uses_of_sums(computation, operands)[1].values():
             common = dtypes.INT64  # as from `torch.sum`
+        if is_open and weak:
+            common = dtypes.result_for(common)
     # As in torch, a scalar is not rounded to a half type first.
     working = dtypes.accumulator_for(common) if weak else common
     if (
@@ -164,6 +166,8 @@ def _uses_of_sums(computation: Computation, operands: Sequence[Any]) -> tuple[Se
 
 
 def _promoted(strong: Sequence[Any], weak: Sequence[dtypes.DType]) -> dtypes.DType:
+    if len(set(strong)) > 1 or any(dtype.kind == "c" for dtype in weak):  # torch mixes no float8
+        strong = list(map(torch_dtype, dtypes.without_float8(list(map(numpy_dtype, strong)))))
     try:
         common = reduce(torch.promote_types, strong, torch.bool) if len(set(strong)) != 1 else strong[0]
     except RuntimeError:  # torch does not mix its wider unsigned types with other integers

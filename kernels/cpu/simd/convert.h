@@ -6,16 +6,10 @@
 namespace dotgen {
 namespace {
 
-enum class Bool : uint8_t {};
-template <class T>
-struct ComplexOf {
-  T real, imag;
-};
-
 template <class T>
 constexpr bool kIsComplex = std::is_class_v<T>;
 template <class T>
-constexpr bool kIsHalf = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
+constexpr bool kIsNarrow = std::is_enum_v<T> && !std::is_same_v<T, Bool>;
 // As in `dotgen.core.dtypes.converts_on_load`.
 template <class T>
 constexpr int kKind = std::is_same_v<T, Bool> ? 0
@@ -33,10 +27,20 @@ DOTGEN_INLINE float widen(Float16 value) {
   const uint32_t magnitude = uint32_t(value) & 0x7fff, sign = (uint32_t(value) & 0x8000) << 16;
   const uint32_t rebias = (magnitude >= 0x7c00 ? 255 - 31 : 127 - 15) << 23;
   const uint32_t subnormal = bit_cast<uint32_t>(float(int32_t(magnitude)) * 0x1p-24f);
-  return bit_cast<float>(sign | (magnitude < 0x400 ? subnormal : (magnitude << 13) + rebias));
+  // Masks, since GCC leaves a loop scalar if a float is computed on one side of a branch.
+  const uint32_t is_small = -uint32_t(int32_t(magnitude) < 0x400);
+  return bit_cast<float>(sign | (subnormal & is_small) |
+                         (((magnitude << 13) + rebias) & ~is_small));
 }
 
-// Both round to nearest, ties to even.
+template <class Float8>
+DOTGEN_INLINE float widen_float8(Float8 value) {
+  return widen(Float16(float16_bits<Float8>(uint16_t(int8_t(value))))) * kFloat16Scale<Float8>;
+}
+DOTGEN_INLINE float widen(Float8E4M3 value) { return widen_float8(value); }
+DOTGEN_INLINE float widen(Float8E5M2 value) { return widen_float8(value); }
+
+// All round to nearest, ties to even.
 DOTGEN_INLINE BFloat16 to_bfloat16(float value) {
   const uint32_t bits = bit_cast<uint32_t>(value);
   const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
@@ -53,12 +57,33 @@ DOTGEN_INLINE Float16 to_float16(float value) {
   return Float16((bits >> 16 & 0x8000) | (magnitude < 0x47800000 ? finite : special));
 }
 
+// `Beyond` follows the largest number: it is infinity, or nan for a type that has none.
+template <int FractionBits, uint32_t Beyond, uint32_t Nan>
+DOTGEN_INLINE uint8_t to_float8(float value) {
+  constexpr uint32_t kDropped = 23 - FractionBits, kLeastNormal = 129 - (64 >> FractionBits);
+  // The last place of this number is worth the least subnormal.
+  constexpr uint32_t kRounder = (kLeastNormal + kDropped) << 23;
+  const uint32_t bits = bit_cast<uint32_t>(value), magnitude = bits & 0x7fffffff;
+  const uint32_t subnormal =
+      bit_cast<uint32_t>(bit_cast<float>(magnitude) + bit_cast<float>(kRounder)) - kRounder;
+  const uint32_t half = (1 << (kDropped - 1)) - 1 + (magnitude >> kDropped & 1);
+  const uint32_t normal = (magnitude - ((kLeastNormal - 1) << 23) + half) >> kDropped;
+  const uint32_t is_small = -uint32_t(int32_t(magnitude) < int32_t(kLeastNormal << 23));
+  const int32_t number = (subnormal & is_small) | (normal & ~is_small);
+  const int32_t most = int32_t(magnitude) > 0x7f800000 ? Nan : Beyond;
+  return (bits >> 24 & 0x80) | (number < most ? number : most);
+}
+
 template <class To, class From>
 DOTGEN_INLINE To converted(From value) {
   if constexpr (std::is_same_v<To, Float16>) {
     return to_float16(value);
   } else if constexpr (std::is_same_v<To, BFloat16>) {
     return to_bfloat16(value);
+  } else if constexpr (std::is_same_v<To, Float8E4M3>) {
+    return To(to_float8<3, 0x7f, 0x7f>(value));
+  } else if constexpr (std::is_same_v<To, Float8E5M2>) {
+    return To(to_float8<2, 0x7c, 0x7e>(value));
   } else if constexpr (!kIsComplex<To>) {
     return To(widen(value));
   } else if constexpr (kIsComplex<From>) {
@@ -69,11 +94,13 @@ DOTGEN_INLINE To converted(From value) {
 }
 
 #if defined(__AVX2__)
-// Converts one vector of floats to float16, or from either half type.
+// Converts one vector of floats to float16, or from any narrow float.
 template <class From, class To>
 DOTGEN_INLINE void convert_vector(const char* source, char* target) {
   if constexpr (std::is_same_v<To, Float16>) {
     store(target, to_float16(load<Vector<float>>(source)));
+  } else if constexpr (sizeof(From) == 1) {
+    store(target, load_widened<From>(source));
   } else {
     store(target, widened<From>(load<HalfVector>(source)));
   }
@@ -83,7 +110,7 @@ DOTGEN_INLINE void convert_vector(const char* source, char* target) {
 template <class From, class To>
 void convert(const char* __restrict source, char* __restrict target, Index count) {
 #if defined(__AVX2__)
-  if constexpr (std::is_same_v<To, Float16> || (kIsHalf<From> && std::is_same_v<To, float>)) {
+  if constexpr (std::is_same_v<To, Float16> || (kIsNarrow<From> && std::is_same_v<To, float>)) {
     // The last vector overlaps the one before, so a short run has no slow end.
     if (const Index last = count - kVectorBytes / 4; last >= 0) {
       for (Index i = 0; i < last; i += kVectorBytes / 4)
@@ -99,8 +126,10 @@ void convert(const char* __restrict source, char* __restrict target, Index count
 
 template <class From, class To>
 constexpr Convert conversion() {
-  if constexpr (kIsHalf<To> ? !std::is_same_v<From, float> : kKind<From> > kKind<To>) {
+  if constexpr (kIsNarrow<To> ? !std::is_same_v<From, float> : kKind<From> > kKind<To>) {
     return nullptr;
+  } else if constexpr (kKind<To> == 1 && std::is_signed_v<To>) {
+    return conversion<From, std::make_unsigned_t<To>>();
   } else if constexpr (kKind<To> == 1 && kKind<From> == 1 && sizeof(To) <= sizeof(From)) {
     return convert<Unsigned<sizeof(From)>, To>;  // the sign is cut off, so one loop serves both
   } else {
@@ -108,23 +137,17 @@ constexpr Convert conversion() {
   }
 }
 
+template <class To, class... Types>
+constexpr Convert kConversionsTo[] = {conversion<Types, To>()...};
+
 template <class... Types>
-struct Conversions {
-  template <class To>
-  static constexpr Convert kTo[] = {conversion<Types, To>()...};
-};
+Convert find_convert_in(TypeList<Types...>, DType source, DType target) {
+  static constexpr const Convert* kTables[] = {kConversionsTo<Types, Types...>...};
+  return kTables[static_cast<int>(target)][static_cast<int>(source)];
+}
 
 Convert find_convert(DType source, DType target) {
-  using All =
-      Conversions<Bool, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
-                  Float16, BFloat16, float, double, ComplexOf<float>, ComplexOf<double>>;
-  static constexpr const Convert* kTables[kDTypeCount] = {
-      All::kTo<Bool>,     All::kTo<uint8_t>,          All::kTo<uint16_t>,
-      All::kTo<uint32_t>, All::kTo<uint64_t>,         All::kTo<uint8_t>,
-      All::kTo<uint16_t>, All::kTo<uint32_t>,         All::kTo<uint64_t>,
-      All::kTo<Float16>,  All::kTo<BFloat16>,         All::kTo<float>,
-      All::kTo<double>,   All::kTo<ComplexOf<float>>, All::kTo<ComplexOf<double>>};
-  return kTables[static_cast<int>(target)][static_cast<int>(source)];
+  return find_convert_in(Elements{}, source, target);
 }
 
 // The source may be the target.

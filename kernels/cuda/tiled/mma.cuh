@@ -32,7 +32,7 @@ struct Mma {
   using Lhs = Fragments<M, Config::depth, true>;
   using Rhs = Fragments<N, Config::depth, false>;
   static constexpr bool complex = is_complex<A> || is_complex<B>;
-  using Part = Either<sizeof(A) == 1, i32, Either<(sizeof(A) > 4), double, float>>;
+  using Part = Either<is_one_of<A, i8, u8>, i32, Either<(sizeof(A) > 4), double, float>>;
   using Partial = Either<complex, Complex<double>, Part>;
   using Operand = Either<(sizeof(A) > 4), double, u32>;
 
@@ -63,6 +63,20 @@ struct Mma {
     }
   }
 
+  // The instruction for float8 needs sm_89, and its sums may keep fewer bits than a float has. So a
+  // step becomes two of float16. Each takes the same half of k from both operands.
+  static DEVICE void add_widened(Part (&into)[4], const u32 (&a)[4], const u32 (&b)[2]) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      u32 left[4], right[2];
+#pragma unroll
+      for (int r = 0; r < 4; ++r) left[r] = widened_pair<A>(a[2 * half + r % 2], r / 2);
+#pragma unroll
+      for (int r = 0; r < 2; ++r) right[r] = widened_pair<B>(b[half], r);
+      mma<Half, Half>(into, left, right);
+    }
+  }
+
   // into += (part PartA of a's i-th 16 rows) * (part PartB of b's j-th 8), or -= if Negate.
   template <int PartA, int PartB, bool Negate = false, class Left, class Right>
   static DEVICE void add_block(Part (&into)[4], const Left& a, int i, const Right& b, int j) {
@@ -77,7 +91,11 @@ struct Mma {
       right[r] = part_of<B, products, Config::conjugate_rhs>(b[j][r], PartB);
       if constexpr (Negate) right[r] = -right[r];
     }
-    mma<Either<complex, double, A>, B>(into, left, right);
+    if constexpr (is_float8<A>) {
+      add_widened(into, left, right);
+    } else {
+      mma<Either<complex, double, A>, B>(into, left, right);
+    }
   }
 
   template <int Into, int PartA, int PartB, bool Negate = false, class Left, class Right>

@@ -10,7 +10,6 @@ from dotgen.backends.cuda.routes.rewrites import split_of, swapped, with_alignme
 from dotgen.backends.cuda.routes.tile_math import common_half, longest_truncated_sum
 from dotgen.backends.cuda.trial import laid_out
 from dotgen.core import dtypes
-from dotgen.core.bfloat16 import is_bfloat16
 from dotgen.core.epilogue import Epilogue
 from dotgen.lowering.contraction import Contraction, Mode
 
@@ -90,6 +89,7 @@ def as_gemm(work: Contraction) -> Gemm | None:
     """Return the work as one call, if it is one with the result's columns along m."""
     dtype, (alpha, _, activation) = work.lhs_dtype, work.epilogue
     typed = dtype == work.rhs_dtype and dtypes.accumulator_for(dtype) == work.accumulator
+    typed = typed and dtype not in dtypes.FLOAT8S  # cublasGemmEx has no such type
     plain = work.addend_dtype is None and activation is None and abs(alpha) >= _LEAST_ALPHA
     if not (typed and plain and work.out_dtype in (dtype, work.accumulator)):
         return None
@@ -142,7 +142,7 @@ def _counts(gemm: Gemm, nbytes: int, aligned: bool, properties: Properties) -> C
         rate = roofline.plain_rate(properties, dtype)
     elif dtype == dtypes.COMPLEX64:
         rate = roofline.tensor_rate(properties, dtypes.FLOAT32) / 4
-    elif is_bfloat16(dtype) and properties.architecture < 80:
+    elif dtypes.NAMES[dtype] == "bfloat16" and properties.architecture < 80:
         rate = roofline.plain_rate(properties, dtypes.FLOAT32)
     else:
         rate = roofline.tensor_rate(properties, dtype)

@@ -46,6 +46,8 @@ def registers(
     m, n = sides
     sums = m.rows * n.rows * math.sum_bytes // 4 // threads
     words = [side.rows // side.warps // 4 * ceil_div(item_bytes(side.item), 4) for side in sides]
+    if math.widening:
+        words = [2 * own for own in words]
     if run:  # all of rhs and a strip of lhs for each step, and the strip's own sums
         operands = (words[RHS] + 4) * run * min(2, math.products) + 2 * words[RHS]
     elif math.products:
@@ -109,7 +111,8 @@ def product_counts(
     # A block starts, fills its tables and waits for its first tile, and only other blocks can hide that.
     ahead = kernel.stages - 1 if m.asynchronous and n.asynchronous else 1
     lifetime = 3 * roofline.LATENCY_SECONDS + max(block_seconds, rounds / ahead * roofline.LATENCY_SECONDS)
-    kind = f"{kernel.family} {math.item_bytes}-byte {'tensor' if math.products else 'plain'}"
+    cores = "widened" if math.widening else "tensor" if math.products else "plain"
+    kind = f"{kernel.family} {math.item_bytes}-byte {cores}"
     memory = roofline.memory_seconds(properties, (lhs, rhs, *stores))
     return Counts(kind, memory, max(turns * idle * block_seconds, ceil_div(turns, resident) * lifetime))
 
@@ -122,9 +125,10 @@ def _round_cycles(kernel: Tiled, math: Math, runs: Sequence[float]) -> float:
         fragments = sum([side.rows // side.warps * item_bytes(side.item) for side in (m, n)])
         passes = warps * fragments * depth / roofline.L1_BYTES
         issuing = passes / 4 * (_TF32_INSTRUCTIONS[math.products] if math.item_bytes == 4 else 0.5)
+        issuing += passes / 4 * math.widening
         if kernel.run:  # an mma.sync for 128 sums and a step, and an addition or two for each sum and run
             steps = depth * math.item_bytes // 32
-            each = math.products / 4 + min(2, math.products) / kernel.run
+            each = math.products / (2 if math.widening else 4) + min(2, math.products) / kernel.run
             issuing += m.rows * n.rows * steps * each / roofline.INSTRUCTIONS
     else:
         reads = warps * sum(plain_counts(m, n)) * depth * math.item_bytes / VECTOR_BYTES

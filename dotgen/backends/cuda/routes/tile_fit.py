@@ -99,7 +99,7 @@ def _run(math: Math, n: Side, depth: int) -> int:
     if not math.in_runs:
         return 0
     roomy = n.rows // n.warps <= 32 and math.products == 1
-    return min(depth * math.item_bytes // 32, 4 if roomy else 2)
+    return min(depth * math.item_bytes // 32, (4 if roomy else 2) // (2 if math.widening else 1))
 
 
 def _rows(product: Product, array: int, tile: Tile) -> tuple[Loops, int]:

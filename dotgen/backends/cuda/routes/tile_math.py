@@ -5,15 +5,15 @@ from typing import NamedTuple
 from dotgen.backends.cuda import roofline
 from dotgen.backends.cuda.device import Properties
 from dotgen.core import dtypes
-from dotgen.core.bfloat16 import bfloat16
 from dotgen.core.dtypes import DType
 from dotgen.lowering.contraction import Contraction
 
 # The products of this many bytes fit in the tensor cores' int32.
 _LONGEST_BYTE_SUM = 2**15
-# Tensor cores truncate a float sum, by up to some 1e-8 of it for each term. By the result's type, the
-# terms that keep this bias under 1e-5, or under half of the result's own rounding.
-_LONGEST_TRUNCATED_SUM = {dtypes.FLOAT32: 2**9, dtypes.FLOAT16: 2**14, bfloat16(): 2**15}
+# Tensor cores truncate a float sum, by up to some 1e-8 of it for each term. These are the terms that
+# keep this bias under 1e-5 in a float32 result, and under half of a narrower one's own rounding.
+_LONGEST_TRUNCATED_SUM = {dtypes.FLOAT32: 2**9, dtypes.FLOAT16: 2**14}
+_LONGEST_COARSE_SUM = 2**15
 # Of the float64 tensor cores' peak: a guess for a loop that loads no fragment across its barrier.
 _DOUBLE_SHARE = 0.8
 _PARTS = {dtypes.COMPLEX64: dtypes.FLOAT32, dtypes.COMPLEX128: dtypes.FLOAT64}
@@ -26,6 +26,7 @@ class Math(NamedTuple):
     rate: float  # multiply-adds for each processor and cycle
     longest_sum: int | None = None
     in_runs: bool = False  # whether the ordinary cores add up short runs of the tensor cores' sums
+    widening: float = 0  # the instructions that turn a register of float8 into two of float16
 
     @property
     def item_bytes(self) -> int:
@@ -55,7 +56,9 @@ def math_for(work: Contraction, properties: Properties) -> Math:
         in_runs = accumulator == dtypes.FLOAT32 and (
             products == 3 or work.sizes[3] > longest_truncated_sum(work)
         )
-        return Math((a, b), products, 4 if a.itemsize == 1 else sum_bytes, peak * share, longest, in_runs)
+        widening = (_widening(a, properties) + _widening(b, properties)) / 2
+        own_bytes = 4 if a.itemsize == 1 else sum_bytes
+        return Math((a, b), products, own_bytes, peak * share, longest, in_runs, widening)
 
     if properties.architecture >= 80:
         wide = {dtype for dtype in operands if dtype.itemsize > 1}
@@ -65,6 +68,8 @@ def math_for(work: Contraction, properties: Properties) -> Math:
             return on_tensor_cores(a, b, longest=None if wraps else _LONGEST_BYTE_SUM)
         if accumulator in (dtypes.FLOAT64, dtypes.COMPLEX128):
             return on_tensor_cores(left, right)
+        if accumulator == dtypes.FLOAT32 and lhs in dtypes.FLOAT8S and rhs in dtypes.FLOAT8S:
+            return on_tensor_cores(lhs, rhs)
         if accumulator == dtypes.FLOAT32 and (half := common_half(work)) is not None:
             return on_tensor_cores(half, half)
         if accumulator == dtypes.FLOAT32 and work.precision != "highest":
@@ -72,14 +77,24 @@ def math_for(work: Contraction, properties: Properties) -> Math:
     return Math((left, right), 0, sum_bytes, roofline.plain_rate(properties, accumulator) * (1 + mixed))
 
 
+def _widening(item: DType, properties: Properties) -> int:
+    """See `widened_pair` in float8.cuh."""
+    if item not in dtypes.FLOAT8S:
+        return 0
+    return 14 if dtypes.NAMES[item] == "float8_e4m3fn" and properties.architecture < 89 else 2
+
+
 def longest_truncated_sum(work: Contraction) -> int:
     """Return the most terms of a float32 sum that the tensor cores may add up alone."""
-    return _LONGEST_TRUNCATED_SUM[work.out_dtype]
+    return _LONGEST_TRUNCATED_SUM.get(work.out_dtype, _LONGEST_COARSE_SUM)
 
 
 def common_half(work: Contraction) -> DType | None:
-    """Return the half type that holds both operands exactly, if one of them has it."""
-    wide = {dtype for dtype in (work.lhs_dtype, work.rhs_dtype) if dtype is not None and dtype.itemsize > 1}
+    """Return the half type that holds both operands exactly, if one of them is a narrow float."""
+    operands = [dtype for dtype in (work.lhs_dtype, work.rhs_dtype) if dtype is not None]
+    wide = {dtype for dtype in operands if dtype.itemsize > 1}
+    if not wide and any(dtype in dtypes.FLOAT8S for dtype in operands):
+        return dtypes.FLOAT16
     return wide.pop() if len(wide) == 1 and wide <= set(dtypes.HALVES) else None
 
 
