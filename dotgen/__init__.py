@@ -7,7 +7,7 @@ import sys
 from functools import partial
 from importlib import import_module
 
-from dotgen.api import batch_dot, conv, dot, dot_general, einsum, matmul, tensordot, transpose
+from dotgen.api import batch_dot, conv, dot, dot_general, einsum, matmul, ragged_dot, tensordot, transpose
 from dotgen.compiling import keep_plans_whole, keep_whole
 from dotgen.core.errors import DotgenError
 from dotgen.ir.ops import DotDimensionNumbers
@@ -26,12 +26,13 @@ __all__ = [
     "matmul",
     "patched",
     "plan",
+    "ragged_dot",
     "tensordot",
     "transpose",
 ]
 __version__ = "0.1.0"
 
-for _function in (batch_dot, conv, dot, dot_general, einsum, matmul, tensordot, transpose):
+for _function in (batch_dot, conv, dot, dot_general, einsum, matmul, ragged_dot, tensordot, transpose):
     _function.__module__ = __name__  # which a pickle names
     keep_whole(_function)
 plan.__module__ = __name__

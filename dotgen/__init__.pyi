@@ -27,6 +27,7 @@ __all__ = [
     "matmul",
     "patched",
     "plan",
+    "ragged_dot",
     "tensordot",
     "transpose",
 ]
@@ -142,6 +143,30 @@ def dot_general(
     preferred_element_type: _DType = None,
     *,
     out: object = None,
+) -> Any: ...
+@overload
+def ragged_dot(
+    lhs: _Host,
+    rhs: _Host,
+    group_sizes: object,
+    precision: _Precision = "highest",
+    preferred_element_type: _DType = None,
+) -> _Array: ...
+@overload
+def ragged_dot(
+    lhs: _Kind[_T],
+    rhs: _Kind[_T],
+    group_sizes: object,
+    precision: _Precision = "highest",
+    preferred_element_type: _DType = None,
+) -> _T: ...
+@overload
+def ragged_dot(
+    lhs: object,
+    rhs: object,
+    group_sizes: object,
+    precision: _Precision = "highest",
+    preferred_element_type: _DType = None,
 ) -> Any: ...
 @overload
 def batch_dot(x: object, y: object, *, out: _Out, **options: Unpack[_BatchDot]) -> _Out: ...

@@ -17,6 +17,9 @@ class Step:
     def __new__(cls, contraction: tuple[Any, ...], choice: int, /) -> Step: ...
     def __call__(self, lhs: int, rhs: int, addend: int, out: int, /) -> None: ...
 
+def ragged_step(contraction: tuple[Any, ...], is_sum_ragged: bool, sizes_dtype: int, /) -> Step:
+    """Return the step of a `dotgen.lowering.ragged.Ragged`."""
+
 def estimate(contraction: tuple[Any, ...], route: int, /) -> tuple[int, float, int, int]:
     """Return the route, its seconds, its scratch bytes and the choice that `Step` takes."""
 

@@ -11,11 +11,13 @@ from numpy.typing import DTypeLike
 
 from dotgen.arrays.host import as_subclass
 from dotgen.frameworks.entry import call
+from dotgen.frameworks.ragged import call as call_ragged
 from dotgen.frontend import products
 from dotgen.frontend.computation import Computation
 from dotgen.frontend.conv_arguments import read_arguments
 from dotgen.frontend.equation import split_arguments
 from dotgen.frontend.options import Options, read_flag, read_signature
+from dotgen.frontend.ragged import ragged
 from dotgen.planner.paths import read_tree
 
 # The defaults, to be known by identity on the way to the cache.
@@ -119,6 +121,29 @@ def dot_general(
     """
     numbers = products.read_dimension_numbers(dimension_numbers)
     return call(_product("dot_general", numbers, precision, preferred_element_type), (lhs, rhs), out)
+
+
+def ragged_dot(
+    lhs: Any,
+    rhs: Any,
+    group_sizes: Any,
+    precision: Any = "highest",
+    preferred_element_type: DTypeLike | None = None,
+) -> Any:
+    """Multiply each group of rows by its own matrix, as `jax.lax.ragged_dot` does.
+
+    Args:
+        lhs: Has shape `(m, k)`.
+        rhs: Has shape `(groups, k, n)`.
+        group_sizes: Group g takes the next `group_sizes[g]` rows. On the host, a negative size or a sum
+            above m raises. Sizes on a GPU, or traced by JAX, are clamped instead.
+        precision: As for `einsum`.
+        preferred_element_type: The type of the sums and the result, such as int32 for int8 operands.
+
+    Returns:
+        An array of shape `(m, n)` in C order. Rows beyond the last group are zero.
+    """
+    return call_ragged(ragged("mn", precision, preferred_element_type), lhs, rhs, group_sizes)
 
 
 def batch_dot(

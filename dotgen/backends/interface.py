@@ -11,6 +11,7 @@ from dotgen.core.dtypes import DType
 from dotgen.core.rates import Cache, Rates
 from dotgen.lowering.advice import Advisor
 from dotgen.lowering.fused import AnyWork, Chain
+from dotgen.lowering.ragged import Ragged
 
 # Takes the address of each array's first element: lhs, rhs, addend and out for a contraction, with
 # 0 for an array that it lacks; the operands and then the result for a map; a chain's `arrays`.
@@ -102,6 +103,8 @@ class Backend(Hashable, Protocol):
         """Hear of routes that are about to be bound, whose kernels can then be compiled side by side."""
 
     def bind(self, route: Route) -> Launch: ...
+
+    def bind_ragged(self, work: Ragged) -> Launch: ...
 
     def queue(self) -> Queue | None:
         """Return where work goes just now, or None on the host."""

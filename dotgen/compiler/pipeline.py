@@ -9,6 +9,7 @@ from dotgen.compiler.call_graph import call_graph
 from dotgen.compiler.einsum_call import compile_einsum
 from dotgen.compiler.executable import Repeatable
 from dotgen.compiler.fit import Fitted
+from dotgen.compiler.ragged_call import RaggedCall
 from dotgen.frontend.computation import Computation
 from dotgen.frontend.nodes import as_asked, outputs_of
 from dotgen.frontend.options import Options
@@ -48,6 +49,8 @@ def compile_call(
     ahead: Precompiled | None = None,
 ) -> CompiledCall:
     """Return the call, having raised whatever is wrong with it. Operand i is the array `aliases[i]`."""
+    if computation.kind == "ragged":
+        return RaggedCall(computation, operands, space)
     if computation.is_graph:
         from dotgen.compiler.graph_call import GraphCall  # its passes would slow `import dotgen`
 

@@ -13,6 +13,7 @@ from dotgen.frameworks.described import TypedEinsum, bound_of
 from dotgen.frontend.computation import Computation, einsum_of
 from dotgen.frontend.nodes import as_asked, outputs_of, result_bytes
 from dotgen.frontend.options import Options
+from dotgen.frontend.ragged import ragged
 from dotgen.ir import ops
 from dotgen.ir.names import renamed
 from dotgen.ir.node import Node, execution_order, substitute
@@ -57,6 +58,19 @@ def read_einsum(source: str) -> Computation:
         given["alpha"] = complex(*given["alpha"])
     given["factor_type"] = _FACTORS[given.get("factor_type", "int")]
     return einsum_of(list(map(tuple, terms)), tuple(output), Options(**given)).hashable()
+
+
+def ragged_text(computation: Computation) -> str:
+    """Takes a checked one."""
+    options = computation.options
+    return json.dumps(
+        [computation.arguments, options.precision, options.preferred_element_type], default=_plain
+    )
+
+
+@lru_cache(maxsize=256)
+def read_ragged(source: str) -> Computation:
+    return ragged(*json.loads(source))
 
 
 @cached

@@ -10,6 +10,7 @@ from dotgen.core.dtypes import DType
 from dotgen.core.errors import DotgenError
 from dotgen.core.watch import EACH, UNWATCHED
 from dotgen.dispatch import Run, cached
+from dotgen.frontend import ragged
 from dotgen.frontend.computation import Computation, einsum_of
 from dotgen.frontend.einsum import build_einsum
 from dotgen.frontend.nodes import as_asked, asked_limit, outputs_of, result_bytes
@@ -185,4 +186,6 @@ def beside_result(checked: Computation, einsum: Node) -> Computation:
 def _outputs(
     computation: Computation, shapes: tuple[Shape, ...], types: tuple[DType, ...]
 ) -> list[tuple[Shape, DType]]:
+    if computation.kind == "ragged":
+        return [(ragged.shape_of(computation, shapes), ragged.typed_product(computation, types).dtype)]
     return [(x.shape, x.dtype) for x in outputs_of(computation, _parameters(shapes, types))]

@@ -33,10 +33,11 @@ class Computation(NamedTuple):
     """Plain, hashable data, which keys the call cache. `kind` says what the `arguments` are:
 
     a key of `EQUATIONS`   what that function takes, such as an einsum's spec
+    "ragged"               the labels of the result: see `frontend/ragged.py`
     "conv"                 a `ConvArguments`
     "graph"                a `Build`, whose option `optimize` may be a `Folding`
 
-    The last two are graphs, and give a tuple of results in C order. The others are einsums, and give one.
+    The last three count as graphs, and give a tuple of results in C order. The others are einsums, with one.
     """
 
     kind: str

@@ -92,6 +92,12 @@ class Program:
                 del held[buffer]
 
 
+def program_of_launch(launch: Launch, arrays: int) -> "NativeProgram":
+    """Return the native program that passes its arrays on to one launch."""
+    step = BoundStep(launch, launch, tuple([(buffer, 0, 0) for buffer in range(arrays)]))
+    return NativeProgram([Stage([step], 1, [], [], [])], [0] * (arrays + 1), None)
+
+
 def _bound_stages(schedule: Schedule, routes: Sequence[Route], backend: Backend) -> list[Stage]:
     launches: dict[int, Launch] = {}
 

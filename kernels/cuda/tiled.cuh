@@ -18,12 +18,18 @@ constexpr RowTables row_tables(u32 start) {
   return {start, start + bytes, start + 2 * bytes};
 }
 
+// One block's work: a tile's first m and n, where the rows of each end, and a range of k.
+struct Region {
+  Index first[2], end[2], first_k, length;
+};
+
 template <class Config, class Side, int From>
-DEVICE void fill_row_tables(const Arguments& arguments, const RowTables& tables, Index first,
-                            const Place& batch) {
+DEVICE void fill_row_tables(const Arguments& arguments, const RowTables& tables,
+                            const Region& region, const Place& batch) {
 #pragma unroll 1
   for (u32 row = thread_index(); row < Side::rows; row += Config::threads) {
-    const Place place = locate(arguments, arguments.groups[1 + From], first + row);
+    Place place = locate(arguments, arguments.groups[1 + From], region.first[From] + row);
+    place.exists = place.exists && region.first[From] + row < region.end[From];
     if (row % rows_per_entry<Side> == 0) {
       set_table_entry(tables.operand, row / rows_per_entry<Side>,
                       batch.offsets[From] + (place.exists ? place.offsets[From] : 0));
@@ -64,11 +70,13 @@ struct KTables {
   }
 };
 
-template <class Config, template <class, class> class Ending = Results>
-DEVICE void tiled(const Arguments& arguments) {
+template <class Config>
+using MathOf = Either<Config::products == 0, Simt<Config>, Mma<Config>>;
+
+template <class Config, class Math, template <class, class> class Ending>
+DEVICE void multiply_region(const Arguments& arguments, const Place& batch, const Region& region) {
   using M = typename Config::M;
   using N = typename Config::N;
-  using Math = Either<Config::products == 0, Simt<Config>, Mma<Config>>;
   constexpr int depth = Config::depth, stages = Config::stages;
   constexpr RowTables m_tables = row_tables<M>(0);
   constexpr RowTables n_tables = row_tables<N>(3 * M::rows * sizeof(Index));
@@ -78,16 +86,11 @@ DEVICE void tiled(const Arguments& arguments) {
   constexpr u32 stage_bytes = rhs_start + Layout<N, depth>::bytes;
   constexpr u32 last_stage = first_stage + (stages - 1) * stage_bytes;
 
-  const Place block = locate(arguments, arguments.groups[4], block_index());
-  if (block.offsets[0] >= arguments.groups[1].size) return;
-  Place batch = locate(arguments, arguments.groups[0], block.offsets[2]);
-  batch.offsets[kOut] += block.offsets[3] * arguments.values[1];
-  const Index first_k = block.offsets[3] * arguments.values[0];
-  const Index length = lesser(arguments.values[0], arguments.groups[3].size - first_k);
-  const KTables<Config> ks{k_start, first_k, length};
+  const Index length = region.length;
+  const KTables<Config> ks{k_start, region.first_k, length};
 
-  fill_row_tables<Config, M, kLhs>(arguments, m_tables, block.offsets[0], batch);
-  fill_row_tables<Config, N, kRhs>(arguments, n_tables, block.offsets[1], batch);
+  fill_row_tables<Config, M, kLhs>(arguments, m_tables, region, batch);
+  fill_row_tables<Config, N, kRhs>(arguments, n_tables, region, batch);
   ks.fill(arguments, 0);
   barrier();
 
@@ -132,4 +135,19 @@ DEVICE void tiled(const Arguments& arguments) {
 
   barrier();
   Ending<Config, Math>::write(arguments, math, first_stage, m_tables, n_tables);
+}
+
+template <class Config, template <class, class> class Ending = Results>
+DEVICE void tiled(const Arguments& arguments) {
+  const Place block = locate(arguments, arguments.groups[4], block_index());
+  if (block.offsets[0] >= arguments.groups[1].size) return;
+  Place batch = locate(arguments, arguments.groups[0], block.offsets[2]);
+  batch.offsets[kOut] += block.offsets[3] * arguments.values[1];
+  const Index first_k = block.offsets[3] * arguments.values[0];
+  const Index length = lesser(arguments.values[0], arguments.groups[3].size - first_k);
+  const Region region{{block.offsets[0], block.offsets[1]},
+                      {arguments.groups[1].size, arguments.groups[2].size},
+                      first_k,
+                      length};
+  multiply_region<Config, MathOf<Config>, Ending>(arguments, batch, region);
 }

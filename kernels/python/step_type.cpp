@@ -5,6 +5,7 @@
 #include "plan/routes.h"
 #include "plan/schedule.h"
 #include "python/native.h"
+#include "ragged.h"
 
 namespace dotgen {
 namespace {
@@ -60,15 +61,31 @@ struct StepObject {
 
 PyTypeObject* step_type;
 
-PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject*) {
+PyObject* wrapped(std::shared_ptr<const Step> step) {
+  PyObject* self = step_type->tp_alloc(step_type, 0);
+  if (self) new (&reinterpret_cast<StepObject*>(self)->step) std::shared_ptr(std::move(step));
+  return self;
+}
+
+PyObject* create(PyTypeObject*, PyObject* arguments, PyObject*) {
   return guarded([&] {
     PyObject* encoded;
     Choice choice;
     unpack(arguments, "Oi", &encoded, &choice);
-    std::shared_ptr<const Step> step = make_step(read_contraction(encoded), choice);
-    PyObject* self = type->tp_alloc(type, 0);
-    if (self) new (&reinterpret_cast<StepObject*>(self)->step) std::shared_ptr(std::move(step));
-    return self;
+    return wrapped(make_step(read_contraction(encoded), choice));
+  });
+}
+
+PyObject* ragged_step_function(PyObject*, PyObject* arguments) {
+  return guarded([&] {
+    PyObject* encoded;
+    int is_sum_ragged, code;
+    unpack(arguments, "Opi", &encoded, &is_sum_ragged, &code);
+    const Contraction c = read_contraction(encoded);
+    for (const std::vector<Mode>* group : {&c.batch, &c.m, &c.n, &c.k})
+      require(group->size() == 1, "a ragged step has one mode in each group");
+    require(is_integer(DType{code}), "the sizes are not integers");
+    return wrapped(make_ragged_step(c, is_sum_ragged, DType{code}));
   });
 }
 
@@ -131,6 +148,7 @@ PyType_Slot slots[] = {{Py_tp_new, reinterpret_cast<void*>(create)},
                        {}};
 PyType_Spec spec{"dotgen._native.Step", sizeof(StepObject), 0, Py_TPFLAGS_DEFAULT, slots};
 PyMethodDef functions[] = {{"estimate", estimate_function, METH_VARARGS, nullptr},
+                           {"ragged_step", ragged_step_function, METH_VARARGS, nullptr},
                            {"count_work", count_work_function, METH_VARARGS, nullptr},
                            {"faster_layout", faster_layout_function, METH_O, nullptr},
                            {}};

@@ -209,3 +209,18 @@ def test_autocast_and_the_compiler_work_on_the_gpu():
     with torch.autocast("cuda", torch.bfloat16):
         assert_on_gpu(function(*placed), (a @ b).bfloat16())
         assert dotgen.einsum("ij,ij->ij", placed[0], placed[0]).dtype is torch.bfloat16
+
+
+@pytest.mark.parametrize("device", ["cuda", "cpu"])
+def test_ragged_dot_and_its_gradients_with_sizes_on_either_device(device):
+    def with_gradients(lhs, rhs, cotangent, sizes):
+        result = dotgen.ragged_dot(lhs.requires_grad_(), rhs.requires_grad_(), sizes)
+        return result.detach(), *torch.autograd.grad(result, (lhs, rhs), cotangent)
+
+    (plain, placed), sizes = on_gpu((12, 8), (3, 8, 8), (12, 8)), torch.tensor([7, 0, 4])
+    for got, wanted in zip(
+        with_gradients(*placed, sizes.to(device)), with_gradients(*plain, sizes), strict=True
+    ):
+        assert_on_gpu(got, wanted)
+    with pytest.raises(dotgen.DotgenError, match="add up to 22"):
+        dotgen.ragged_dot(*placed[:2], 2 * sizes)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dotgen.backends.cpu import blas, fallback, host_memory, maps
+from dotgen.backends.cpu import blas, fallback, host_memory, maps, ragged
 from dotgen.backends.cpu.watching import watched
 from dotgen.backends.interface import Launch, Memory, Route, forced_route
 from dotgen.core.dtypes import DType
@@ -15,6 +15,7 @@ from dotgen.core.rates import Cache, Rates
 from dotgen.lowering.advice import Advisor
 from dotgen.lowering.contraction import Contraction, Work
 from dotgen.lowering.fused import AnyWork, Chain
+from dotgen.lowering.ragged import Ragged
 
 try:
     from dotgen.backends.cpu import native, permute_blas
@@ -110,6 +111,9 @@ class CpuBackend:
             return native.bind(work, route.config)
         launch = watched(launch, work) if work.watch else launch
         return native.unless_on_team(launch, work) if HAS_EXTENSION and route.name != "numpy" else launch
+
+    def bind_ragged(self, work: Ragged) -> Launch:
+        return native.bind_ragged(work) if HAS_EXTENSION and forced_route() != "numpy" else ragged.bind(work)
 
     def queue(self) -> None:
         return None

@@ -11,6 +11,7 @@ from dotgen.core.epilogue import PLAIN
 from dotgen.core.rates import Cache, Rates
 from dotgen.lowering.advice import Advisor
 from dotgen.lowering.contraction import Contraction
+from dotgen.lowering.ragged import Ragged
 
 with suppress(ImportError):
     import dotgen.backends.cpu.thread_limits  # noqa: F401
@@ -41,6 +42,10 @@ def rates(dtype: dtypes.DType) -> Rates:
 def bind(work: Contraction, choice: Any) -> Launch:
     """`choice` is the `config` of the work's route."""
     return _native.Step(encode(work), choice)
+
+
+def bind_ragged(ragged: Ragged) -> Launch:
+    return _native.ragged_step(encode(ragged.work), ragged.axis == "k", dtypes.CODES[ragged.sizes_dtype])
 
 
 def unless_on_team(launch: Launch, work: Contraction) -> Launch:

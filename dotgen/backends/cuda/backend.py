@@ -10,7 +10,7 @@ import numpy as np
 from dotgen.backends.cuda import roofline
 from dotgen.backends.cuda.apart import apart, bind_apart
 from dotgen.backends.cuda.device import H100, Device, Properties
-from dotgen.backends.cuda.launching import bind_chain, bind_route
+from dotgen.backends.cuda.launching import bind_chain, bind_ragged, bind_route
 from dotgen.backends.cuda.layouts import advisor_for
 from dotgen.backends.cuda.loading import Loader
 from dotgen.backends.cuda.recipes import Candidate, Recipe, Setting
@@ -24,6 +24,7 @@ from dotgen.core.dtypes import DType
 from dotgen.core.errors import DeviceError
 from dotgen.core.rates import Cache, Rates
 from dotgen.lowering.fused import AnyWork, Chain
+from dotgen.lowering.ragged import Ragged
 
 __all__ = ["ROUTE_NAMES", "CudaBackend", "PlanningBackend", "planning_backend"]
 
@@ -95,6 +96,9 @@ class PlanningBackend:
     def bind(self, route: Route) -> Launch:
         raise self._absent()
 
+    def bind_ragged(self, work: Ragged) -> Launch:
+        raise self._absent()
+
     def queue(self) -> Queue:
         raise self._absent()
 
@@ -137,6 +141,9 @@ class CudaBackend(PlanningBackend):
             steps = cache(partial(self._bind_apart, route.work))
             return bind_chain(self.device, self.loader, route, self._recipe(route), steps)
         return bind_route(self.device, self.loader, route, self._recipe(route))
+
+    def bind_ragged(self, work: Ragged) -> Launch:
+        return bind_ragged(self.device, self.loader, work)
 
     def _bind_apart(self, chain: Chain) -> Launch:
         steps = apart(chain, self.cache.bytes)

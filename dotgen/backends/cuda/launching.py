@@ -10,10 +10,12 @@ from dotgen.backends.cuda.device import Device, UnusableError
 from dotgen.backends.cuda.loading import Loader
 from dotgen.backends.cuda.loops import OUT, VECTOR_BYTES
 from dotgen.backends.cuda.recipes import ALIGNED, NOTHING, SCRATCH, LibraryCall, Recipe, Setting
+from dotgen.backends.cuda.routes import ragged
 from dotgen.backends.cuda.selection import ranked
 from dotgen.backends.interface import CudaLaunch, Launch, Route
 from dotgen.core.errors import DeviceError
 from dotgen.lowering.contraction import Map
+from dotgen.lowering.ragged import Ragged
 
 
 def bind_recipe(device: Device, loader: Loader, recipe: Recipe) -> Launch:
@@ -104,6 +106,22 @@ def bind_chain(
         aligned,
         lambda *arrays: (variant(_alignment(*arrays)) if gcd(*arrays) % VECTOR_BYTES else aligned)(*arrays),
     )
+
+
+def bind_ragged(device: Device, loader: Loader, work: Ragged) -> Launch:
+    """The same for a ragged product, behind whose best tile stands the next."""
+
+    @cache
+    def variant(alignment: tuple[int, ...]) -> Launch:
+        fault = None
+        for candidate in ragged.candidates(work, Setting(device.properties, alignment)):
+            try:
+                return bind_recipe(device, loader, candidate.recipe())
+            except UnusableError as error:
+                fault = error
+        raise DeviceError(f"no kernel can run this ragged product: {fault}")
+
+    return lambda lhs, rhs, sizes, out: variant(_alignment(lhs, rhs, 0, out))(lhs, rhs, sizes, out)
 
 
 def _in_front(aligned: Launch, launch: Launch) -> Launch:

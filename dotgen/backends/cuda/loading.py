@@ -136,6 +136,7 @@ class Loader:
         return lambda lhs, rhs, addend, out: run(lhs, rhs, out)
 
     def _check(self, probe: Call | LibraryCall, launch: Launch) -> None:
-        if not Trial(self._device, probe.work).agrees(launch):
+        trial = getattr(probe[0], "trial", Trial)  # a kernel may need data of its own
+        if not trial(self._device, probe.work).agrees(launch):
             name = self._device.properties.name
             raise UnusableError(f"disagrees with the CPU on this {name}; please report this")

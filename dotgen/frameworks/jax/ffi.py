@@ -1,6 +1,6 @@
 """Hand an einsum on the CPU to the native runner, where that beats XLA's own products."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from hashlib import blake2b
 from typing import Any
 
@@ -28,22 +28,31 @@ if HAS_EXTENSION:
     jax.ffi.register_ffi_target(_TARGET, xla_handler(), platform="cpu")
 
 
+def is_local(context: Any) -> bool:
+    """A program is known to this process only, and XLA cannot cut it up among devices."""
+    module = context.module_context
+    return getattr(module.axis_context, "num_devices", 0) == 1 and not module.lowering_parameters.for_export
+
+
 def by_ffi(structure: TypedEinsum, operands: Sequence[Any]) -> Any:
     """Return None where XLA is to do the work."""
+    result = jax.ShapeDtypeStruct(structure.einsum.shape, structure.einsum.dtype)
+    return call_program(einsum_text(structure.computation), lambda: _program(structure), operands, result)
+
+
+def call_program(text: str, make: Callable[[], Any], operands: Sequence[Any], result: Any) -> Any:
+    """Run the native program that `make` returns for the computation with this text, or return None."""
     if not HAS_EXTENSION:
         return None
-    einsum = structure.einsum
     # The key follows from the call, so an executable from JAX's cache on disk finds its program.
-    text = einsum_text(structure.computation), [(x.shape, x.dtype.name) for x in einsum.inputs]
-    key = int.from_bytes(blake2b(repr(text).encode(), digest_size=8).digest(), "little", signed=True)
+    call = text, [(x.shape, x.dtype.name) for x in operands]
+    key = int.from_bytes(blake2b(repr(call).encode(), digest_size=8).digest(), "little", signed=True)
     if key not in _published:
-        program = _program(structure)
+        program = make()
         if not program or not publish(key, program):
             return None
         _published.add(key)
-    return jax.ffi.ffi_call(_TARGET, jax.ShapeDtypeStruct(einsum.shape, einsum.dtype))(
-        *operands, key=np.int64(key)
-    )
+    return jax.ffi.ffi_call(_TARGET, result)(*operands, key=np.int64(key))
 
 
 def _program(structure: TypedEinsum) -> Any:

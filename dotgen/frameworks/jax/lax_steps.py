@@ -1,5 +1,6 @@
 """An einsum in XLA's own operations, along dotgen's order."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,14 @@ from dotgen.ir import ops
 from dotgen.ir.node import Node, execution_order
 from dotgen.passes.choose import SLACK_SECONDS, order_of
 from dotgen.passes.order import expand
+
+
+def needs_lax(avals: Sequence[Any]) -> bool:
+    """Only JAX's own operations can follow a mesh or a symbolic extent, or be part of a Pallas kernel."""
+    pallas = sys.modules.get("jax._src.pallas.core")
+    return bool(pallas and pallas._pallas_tracing_env.grid_context) or any(
+        not x.sharding.mesh.empty or not all(isinstance(n, int) for n in x.shape) for x in avals
+    )
 
 
 def steps_of(structure: TypedEinsum, backend: Backend) -> Node:

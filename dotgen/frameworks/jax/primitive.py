@@ -4,7 +4,6 @@ Its operands have one dtype, and no diagonal, no empty axis and none that broadc
 `portable` computation, and the precision as `lax.dot_general` takes it.
 """
 
-import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import partial, reduce
@@ -29,9 +28,9 @@ from dotgen.core.strides import c_strides, diagonal_steps
 from dotgen.dispatch import Run
 from dotgen.frameworks.computation_text import portable
 from dotgen.frameworks.described import TypedEinsum, bound_of, describe, in_pairs, run_pairs
-from dotgen.frameworks.jax import eager
-from dotgen.frameworks.jax.ffi import by_ffi
-from dotgen.frameworks.jax.lax_steps import by_lax
+from dotgen.frameworks.jax import eager, ragged
+from dotgen.frameworks.jax.ffi import by_ffi, is_local
+from dotgen.frameworks.jax.lax_steps import by_lax, needs_lax
 from dotgen.frameworks.jax.weak_types import allowing, check_available, common_type, is_weak, typed
 from dotgen.frontend.computation import Computation, einsum_of
 from dotgen.frontend.nodes import as_asked, result_bytes
@@ -48,6 +47,8 @@ einsum_p = Primitive("dotgen_einsum")
 
 
 def call(computation: Computation, operands: Sequence[Any], out: Any, run: Run) -> Any:
+    if computation.kind == "ragged":
+        return (ragged.call(computation, operands),)
     if computation.is_graph or out is not None:
         check_available(
             checked(computation.options).preferred_element_type if out is None else None,
@@ -101,17 +102,9 @@ def _traced(
         preferred_element_type=einsum.dtype,
     )
     computation = einsum_of(distinct, output, options).checked()
-    if _needs_lax(list(map(jax.typeof, operands))):
+    if needs_lax(list(map(jax.typeof, operands))):
         return by_lax(_described(computation, operands), operands, precision, _backend())
     return einsum_p.bind(*operands, computation=computation, precision=precision, is_weak=is_weak)
-
-
-def _needs_lax(avals: Sequence[Any]) -> bool:
-    """Only JAX's own operations can follow a mesh or a symbolic extent, or be part of a Pallas kernel."""
-    pallas = sys.modules.get("jax._src.pallas.core")
-    return bool(pallas and pallas._pallas_tracing_env.grid_context) or any(
-        not x.sharding.mesh.empty or not all(isinstance(n, int) for n in x.shape) for x in avals
-    )
 
 
 def _as_called(computation: Computation, operands: Sequence[Any]) -> AbstractContextManager[None]:
@@ -215,15 +208,9 @@ def _lowered(
     precision: str | None,
     is_weak: bool,
 ) -> Any:
-    module = context.module_context
-    # A program is known to this process only, and XLA cannot cut it up among devices.
-    is_local = (
-        getattr(module.axis_context, "num_devices", 0) == 1 and not module.lowering_parameters.for_export
-    )
-
     def lowered(*operands: Any) -> Any:
         structure = _described(computation, operands)
-        result = by_ffi(structure, operands) if backend is CPU and is_local else None
+        result = by_ffi(structure, operands) if backend is CPU and is_local(context) else None
         return by_lax(structure, operands, precision, backend) if result is None else result
 
     with _as_called(computation, context.avals_in):

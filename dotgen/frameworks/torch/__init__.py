@@ -10,6 +10,7 @@ from dotgen.frameworks.torch import operator_rules, warm  # noqa: F401
 from dotgen.frameworks.torch.autograd import opaque
 from dotgen.frameworks.torch.einsum_operation import contract, remember
 from dotgen.frameworks.torch.graph_operation import run_graph
+from dotgen.frameworks.torch.ragged_operation import run_ragged
 from dotgen.frameworks.torch.tensors import adopted, placeholder, plain_view
 from dotgen.frameworks.torch.type_rules import blank, settings, typed
 from dotgen.frontend.computation import Computation
@@ -21,6 +22,8 @@ _is_autocast = torch._C._is_any_autocast_enabled
 
 @opaque
 def call(computation: Computation, operands: Sequence[Any], out: Any, run: Run) -> Any:
+    if computation.kind == "ragged":
+        return run_ragged(computation, operands)
     key = None
     if out is None:
         lowered = _is_autocast() and torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")

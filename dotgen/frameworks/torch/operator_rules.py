@@ -11,7 +11,7 @@ from torch.autograd.function import _SingleLevelFunction
 
 from dotgen import dispatch
 from dotgen.core.errors import MixedDeviceError
-from dotgen.frameworks.computation_text import read_einsum, read_graph
+from dotgen.frameworks.computation_text import read_einsum, read_graph, read_ragged
 from dotgen.frameworks.described import result_shape
 from dotgen.frameworks.torch import operators
 from dotgen.frameworks.torch.autograd import (
@@ -25,8 +25,10 @@ from dotgen.frameworks.torch.autograd import (
 from dotgen.frameworks.torch.compute import compute
 from dotgen.frameworks.torch.einsum_operation import einsum_operation
 from dotgen.frameworks.torch.graph_operation import graph_operation, row_by_row, signature_of
-from dotgen.frameworks.torch.tensors import TORCH_DTYPES, reversed_axes
+from dotgen.frameworks.torch.ragged_operation import ragged_operation
+from dotgen.frameworks.torch.tensors import TORCH_DTYPES, numpy_dtype, reversed_axes
 from dotgen.frameworks.torch.type_rules import typed
+from dotgen.frontend import ragged
 from dotgen.frontend.computation import Computation
 from dotgen.frontend.nodes import outputs_of
 from dotgen.ir import ops
@@ -63,6 +65,12 @@ def _fake_graph(operands: Sequence[Any], source: str) -> list[Any]:
     return [_new(operands, x.shape, x.dtype) for x in outputs]
 
 
+def _fake_ragged(operands: Sequence[Any], source: str) -> list[Any]:
+    computation, types = read_ragged(source), [numpy_dtype(x.dtype) for x in operands]
+    shape = ragged.shape_of(computation, [x.shape for x in operands])
+    return [_new(operands, shape, ragged.typed_product(computation, types).dtype)]
+
+
 def _mapped_einsum(info: Any, axes: Any, operands: Sequence[Any], source: str) -> tuple[Any, int]:
     operation = einsum_operation(read_einsum(source), one_of_each(operands, axes[0]))
     return einsum_operation(operation.batched(operands, axes[0], info.batch_size), operands).by_operator(
@@ -70,8 +78,10 @@ def _mapped_einsum(info: Any, axes: Any, operands: Sequence[Any], source: str) -
     ), 0
 
 
-def _mapped_graph(info: Any, axes: Any, operands: Sequence[Any], source: str) -> tuple[list[Any], list[int]]:
-    results = row_by_row(lambda row: operators.graph(list(row), source), operands, axes[0], info.batch_size)
+def _mapped_by_rows(
+    operator: Any, info: Any, axes: Any, operands: Sequence[Any], source: str
+) -> tuple[list[Any], list[int]]:
+    results = row_by_row(lambda row: operator(list(row), source), operands, axes[0], info.batch_size)
     return list(results), [0] * len(results)
 
 
@@ -135,6 +145,11 @@ def _register(
 
 
 _register(operators.einsum, read_einsum, _fake_einsum, _mapped_einsum, einsum_operation)
-_register(operators.graph, read_graph, _fake_graph, _mapped_graph, graph_operation)
+_register(
+    operators.graph, read_graph, _fake_graph, partial(_mapped_by_rows, operators.graph), graph_operation
+)
+_register(
+    operators.ragged, read_ragged, _fake_ragged, partial(_mapped_by_rows, operators.ragged), ragged_operation
+)
 for _key in ("AutocastCPU", "AutocastCUDA"):
     operators.LIBRARY.impl(operators.einsum, opaque(_autocast_einsum), _key)

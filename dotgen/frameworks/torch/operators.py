@@ -1,4 +1,4 @@
-"""The operators `torch.ops.dotgen.einsum` and `graph`, which carry a computation as text.
+"""The operators `torch.ops.dotgen.einsum`, `graph` and `ragged`, which carry a computation as text.
 
 A plain eager call goes round them, for speed. They serve whatever must see each operation: the compiler,
 tracers, modes and subclasses. `operator_rules.py` says what they do.
@@ -16,7 +16,9 @@ from dotgen.frameworks.torch.tensors import ORDINARY
 LIBRARY = torch.library.Library("dotgen", "DEF")
 LIBRARY.define("einsum(Tensor[] operands, str computation) -> Tensor", tags=[torch.Tag.pt2_compliant_tag])
 LIBRARY.define("graph(Tensor[] operands, str computation) -> Tensor[]", tags=[torch.Tag.pt2_compliant_tag])
+LIBRARY.define("ragged(Tensor[] operands, str computation) -> Tensor[]", tags=[torch.Tag.pt2_compliant_tag])
 einsum, graph = torch.ops.dotgen.einsum.default, torch.ops.dotgen.graph.default
+ragged = torch.ops.dotgen.ragged.default
 
 _has_torch_function = torch.overrides.has_torch_function
 _modes_in_use, _is_tracing = torch._C._len_torch_dispatch_stack, torch._C._is_tracing
