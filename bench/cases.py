@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import opt_einsum
 
-from dotgen.core.dtypes import BY_NAME
+from dotgen.core.dtypes import BY_NAME, DType, result_for
 
 TABLES = ("tensors", "applications", "dtypes", "overhead")
 
@@ -45,9 +45,15 @@ class Case(NamedTuple):
         return tuple(self.extents[label] for label in self.output)
 
     @property
+    def result_dtype(self) -> DType:
+        only_moves = len(self.terms) == 1 and set(self.extents) == set(self.output)
+        return BY_NAME[self.dtype] if only_moves else result_for(BY_NAME[self.dtype])
+
+    @property
     def bytes(self) -> int:
         """The least traffic: each operand read once, and the result written once."""
-        return sum(map(prod, (*self.shapes, self.result_shape))) * BY_NAME[self.dtype].itemsize
+        read = sum(map(prod, self.shapes)) * BY_NAME[self.dtype].itemsize
+        return read + prod(self.result_shape) * self.result_dtype.itemsize
 
     @property
     def flops(self) -> int:

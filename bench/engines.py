@@ -12,8 +12,8 @@ import numpy as np
 from bench import data
 from bench.cases import Case
 from dotgen.cli.devices import open_device
-from dotgen.core.dtype_tables import is_added
-from dotgen.core.dtypes import BY_NAME, Array, result_for
+from dotgen.core.dtype_tables import as_bits, is_added
+from dotgen.core.dtypes import BY_NAME, Array
 
 NAMES = {
     "cpu": ("dotgen", "numpy", "numpy-opt", "opt_einsum", "torch", "jax", "tblis"),
@@ -67,8 +67,7 @@ def started(name: str, device: str) -> Engine:
 
 def fault(name: str, case: Case, ready: Ready, result: Any, want: Array) -> str | None:
     """Return what is wrong with an engine's result. A peer may return a wider type."""
-    own, only_moves = BY_NAME[case.dtype], len(case.terms) == 1 and set(case.extents) == set(case.output)
-    if name == "dotgen" and result.dtype != (own if only_moves else result_for(own)):
+    if name == "dotgen" and result.dtype != case.result_dtype:
         return f"the result is {result.dtype}"
     return data.fault(case, result, want, ready.pick)
 
@@ -126,7 +125,8 @@ def plain_operands(case: Case, device: str) -> list[Any]:
         return data.operands(case)
     cupy, arrays = import_module("cupy"), []
     for position, shape in enumerate(case.shapes):
-        array, block = cupy.empty(shape, BY_NAME[case.dtype]), data.block(case, position)
+        block = data.block(case, position)
+        array = cupy.empty(shape, as_bits(block).dtype).view(block.dtype)
         array.data.copy_from_host(block.ctypes.data, filled := min(block.nbytes, array.nbytes))
         while filled < array.nbytes:
             (array.data + filled).copy_from_device(array.data, min(filled, array.nbytes - filled))

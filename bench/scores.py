@@ -5,12 +5,13 @@ from typing import NamedTuple, TypeAlias
 
 from bench.cases import Case
 from bench.records import Record
+from dotgen.core.dtypes import BY_NAME, NARROW
 
 Row: TypeAlias = Mapping[str, Record]  # one case, by engine
 
-# The GEMM whose rate bounds a dtype. Integers and bool have none: no library offers one at the peak.
-_GEMM_OF = {"bfloat16": "float16", "complex64": "float32", "complex128": "float64"}
-_GEMM_OF |= {"float8_e4m3fn": "float16", "float8_e5m2": "float16"}
+# The GEMM whose rate bounds a dtype; for any narrow float it is float16's.
+# Integers and bool have none: no library offers one at the peak.
+_GEMM_OF = {"complex64": "float32", "complex128": "float64"}
 
 
 class Race(NamedTuple):
@@ -39,7 +40,9 @@ class Roofline(NamedTuple):
 
     def floor(self, case: Case) -> float | None:
         """Return the time of the case's arithmetic or of its traffic at the ceiling, whichever is longer."""
-        flops = self.flops.get(_GEMM_OF.get(case.dtype, case.dtype))
+        flops = self.flops.get(
+            "float16" if BY_NAME[case.dtype] in NARROW else _GEMM_OF.get(case.dtype, case.dtype)
+        )
         if flops is None or self.bytes is None:
             return None
         return max(case.flops / flops, case.bytes / self.bytes)

@@ -13,6 +13,7 @@ from dotgen.backends.cuda.backend import backend_for
 from dotgen.backends.cuda.cupy_device import require
 from dotgen.backends.cuda.cupy_memory import allocated
 from dotgen.backends.interface import Backend
+from dotgen.core.dtype_tables import as_bits
 from dotgen.core.dtypes import DType
 
 
@@ -44,10 +45,10 @@ class CupySpace:
         return self._cupy.ndarray(shape, array.dtype, array.data, strides)
 
     def from_host(self, array: np.ndarray[Any, Any]) -> Any:
-        return self._cupy.asarray(array)
+        return self._cupy.asarray(as_bits(array)).view(array.dtype)
 
     def to_host(self, array: Any) -> Any:
-        return array.get()
+        return as_bits(array).get().view(array.dtype)
 
     def keep(self, array: Any) -> Any:
         with self._device:

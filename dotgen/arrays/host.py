@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dotgen.backends.cpu.backend import CPU
-from dotgen.backends.cpu.host_memory import Exposed, address_of, empty
+from dotgen.backends.cpu.host_memory import address_of, empty, exposed
 from dotgen.backends.interface import Backend
 from dotgen.core.dtypes import Array, DType
 from dotgen.core.memory import out_of_memory
@@ -30,8 +30,13 @@ class HostSpace:
             raise out_of_memory("the result", prod(shape) * dtype.itemsize) from None
 
     def view(self, array: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
-        interface = {**array.__array_interface__, "shape": shape, "strides": strides}
-        return np.asarray(Exposed(interface, array)).view(array.dtype)
+        interface = {
+            "version": 3,
+            "data": array.__array_interface__["data"],
+            "shape": shape,
+            "strides": strides,
+        }
+        return exposed(interface, array.dtype, array)
 
     def from_host(self, array: Array) -> Any:
         return array

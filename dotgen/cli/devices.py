@@ -21,8 +21,8 @@ def open_device(name: str) -> CommandDevice:
     """Return the device, or raise `DeviceError` with what is missing."""
     if name == "cpu":
         return CommandDevice(name, np.asarray, np.asarray, lambda: None, free_host_bytes)
+    from dotgen.arrays.cupy_space import current_space
     from dotgen.backends.cuda.cupy_device import require
 
-    cupy = require()
-    gpu = cupy.cuda.Device()
-    return CommandDevice(name, cupy.asarray, cupy.asnumpy, gpu.synchronize, lambda: int(gpu.mem_info[0]))
+    gpu, space = require().cuda.Device(), current_space()
+    return CommandDevice(name, space.from_host, space.to_host, gpu.synchronize, lambda: int(gpu.mem_info[0]))

@@ -21,6 +21,11 @@ def is_added(value: object) -> bool:
     return isinstance(value, np.dtype) and value.num >= _FIRST_USER_TYPE
 
 
+def as_bits(array: Any) -> Any:
+    """Return an array of such a dtype as unsigned integers. CuPy views a float8, but never copies one."""
+    return array.view(f"u{array.itemsize}") if is_added(array.dtype) else array
+
+
 @cache
 def _named(name: str) -> DType:
     if hasattr(np, name):

@@ -17,7 +17,7 @@ from dotgen.arrays.space import Space, new_array
 from dotgen.backends.cuda.cupy_device import require
 from dotgen.backends.cuda.cupy_streams import beside_captures
 from dotgen.core import dtypes
-from dotgen.core.dtype_tables import is_added
+from dotgen.core.dtype_tables import as_bits, is_added
 from dotgen.core.dtypes import DType
 from dotgen.core.errors import ArgumentError, DeviceError
 from dotgen.core.memory import ALWAYS_FREE, out_of_memory
@@ -42,7 +42,7 @@ _in_flight: dict[Any, list[Any]] = {}
 
 
 class _Retyped:
-    """Exports an array with another type code, since NumPy's DLPack has no types of `ml_dtypes`."""
+    """Exports an array with another type code, since NumPy and CuPy refuse those of `ml_dtypes`."""
 
     def __init__(self, array: Any, old: Container[int], new: int) -> None:
         self.array, self.old, self.new = array, old, new
@@ -60,6 +60,18 @@ class _Retyped:
         return self.array.__dlpack_device__()
 
 
+def _imported(library: Any, array: Any) -> Any:
+    retyped = _Retyped(array, dtypes.BY_DLPACK_CODE, _UINT)
+    view = library.from_dlpack(retyped)
+    return view.view(dtypes.BY_DLPACK_CODE[retyped.replaced]) if retyped.replaced else view
+
+
+def exported(array: Any) -> Any:
+    """Return a NumPy or CuPy array in the form that another library's `from_dlpack` needs."""
+    code = dtypes.TRAITS[array.dtype].dlpack if is_added(array.dtype) else None
+    return _Retyped(as_bits(array), [_UINT], code) if code else array
+
+
 def load_cupy() -> Any:
     return sys.modules.get("cupy") or require()
 
@@ -70,16 +82,14 @@ def plain_view(array: Any, owner: str) -> Any:
         if kind in _CUDA_DEVICES:
             cupy = load_cupy()
             with cupy.cuda.Device(index):  # the owner makes this device's current stream wait for the data
-                return cupy.from_dlpack(array)
+                return _imported(cupy, array)
         if kind not in _HOST_DEVICES:
             raise DeviceError(f"{owner} is on DLPack device type {int(kind)}; dotgen runs on cpu and cuda")
-        retyped = _Retyped(array, dtypes.BY_DLPACK_CODE, _UINT)
-        view = np.from_dlpack(retyped)
+        return _imported(np, array)
     except DeviceError:
         raise
     except (BufferError, RuntimeError, TypeError) as error:
         raise ArgumentError(f"{owner} cannot be read through DLPack: {error}") from None
-    return view.view(dtypes.BY_DLPACK_CODE[retyped.replaced]) if retyped.replaced else view
 
 
 placeholder = plain_view
@@ -152,10 +162,7 @@ def call(computation: Computation, operands: Sequence[Any], out: Any, run: Run) 
 
 def _adopt(result: Any, like: Any) -> Any:
     from_dlpack = _importer(like)
-    if from_dlpack is None:
-        return result
-    code = dtypes.TRAITS[result.dtype].dlpack if is_added(result.dtype) else None
-    return from_dlpack(_Retyped(result.view(f"u{result.itemsize}"), [_UINT], code) if code else result)
+    return result if from_dlpack is None else from_dlpack(exported(result))
 
 
 def _importer(array: Any) -> Callable[[Any], Any] | None:

@@ -13,6 +13,7 @@ import numpy as np
 
 from dotgen.arrays.gather import gather
 from dotgen.arrays.libraries import library_of, package_of
+from dotgen.core.dtype_tables import as_bits
 from dotgen.core.dtypes import DType
 from dotgen.core.errors import GraphError
 from dotgen.core.memory import out_of_memory
@@ -186,7 +187,7 @@ def _snapshot(array: Any, dtype: DType) -> Any:
     if package_of(type(array)) != "cupy":  # a plan's constant, or another array that never changes
         return array
     with array.device:
-        return array.copy()
+        return as_bits(array).copy().view(array.dtype)
 
 
 def _has_same_bits(snapshot: Any, array: Any) -> bool:

@@ -65,6 +65,8 @@ def plan(
         found = host.made_regular(found)
     arrays = dict(zip(held, found, strict=True))
     element = dtypes.FLOAT64 if options.dtype is None else options.dtype
+    if shapes and element in dtypes.FLOAT8S:  # it describes the operands, whose products are wider
+        options = options._replace(dtype=None)
     layouts = [_layout(n, arrays.get(n), x, element, n in fixed) for n, x in enumerate(given)]
     equation, names = labelled_equation(parse(subscripts), [layout.shape for layout in layouts])
     # A constant is copied, so it is never the same array as an operand that is not one.

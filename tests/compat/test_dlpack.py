@@ -41,6 +41,15 @@ def test_bfloat16_goes_in_and_out():
     torch.testing.assert_close(got.data, a @ a.T, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2"])
+def test_float8_goes_in_and_out(name):
+    torch = pytest.importorskip("torch")
+    a = torch.tensor([[1.5, -2], [3, 4]])
+    given = Foreign(a.to(getattr(torch, name)), torch)
+    torch.testing.assert_close(dotgen.matmul(given, given).data, a @ a, rtol=0, atol=0)
+    torch.testing.assert_close(dotgen.einsum("ij->ji", given).data, given.data.T, rtol=0, atol=0)
+
+
 def test_a_library_with_no_way_in_gets_a_numpy_array():
     methods = {name: vars(Foreign)[name] for name in ("__init__", "__dlpack__", "__dlpack_device__")}
     exporter = type("Exporter", (), methods)

@@ -98,6 +98,21 @@ def test_a_saved_plan_keeps_its_constant(dtype, tmp_path):
         assert_same(again(x), x.astype("float32") @ w.astype("float32"))
 
 
+def test_a_plan_from_shapes_has_the_result_of_one_from_arrays():
+    a = np.full((3, 3), 64, E4M3)
+    planned = dotgen.plan("ik,kj->ij", a.shape, a.shape, shapes=True, dtype=E4M3)
+    assert_same(planned(a, a), np.full((3, 3), 3 * 64**2, "float32"))
+
+
+@each_type
+def test_a_traced_function_slices_its_einsum(dtype):
+    def chain(*operands):
+        return dotgen.einsum("ij,jk,kl", *operands, max_bytes=1500)
+
+    a, b, c = (values(0, shape, dtype, whole=True) for shape in [(20, 300), (300, 24), (24, 6)])
+    assert_same(graph.jit(chain)(a, b, c), a.astype("float32") @ b.astype("float32") @ c.astype("float32"))
+
+
 @each_type
 def test_a_traced_function_has_numpys_types(dtype):
     def layer(x, w, half):

@@ -80,12 +80,13 @@ def test_more_than_2_to_the_31_elements(cupy):
     assert product[[0, -2, -1], 0].tolist() == [2**15, 2**15, 2**15 + 4]
 
 
-@pytest.mark.parametrize("dtype", ["float16", reference.BFLOAT16], ids=str)
+@pytest.mark.parametrize("dtype", reference.NARROW, ids=str)
 def test_results_and_views_are_cupy_arrays(cupy, dtype):
     x = values(0, (6, 6), dtype, whole=True)
     placed = on_gpu(cupy, x)
     diagonal, product = dotgen.einsum("ii->i", placed), dotgen.einsum("ij,kj->ki", placed, placed)
-    assert (type(diagonal), diagonal.data.ptr, diagonal.strides) == (cupy.ndarray, placed.data.ptr, (14,))
+    assert (type(diagonal), diagonal.data.ptr) == (cupy.ndarray, placed.data.ptr)
+    assert diagonal.strides == (7 * dtype.itemsize,)
     reference.expected("ij,kj->ki", x, x).check(on_host(cupy, product))
 
 

@@ -1,6 +1,8 @@
 """torch and JAX arrays on a GPU."""
 
+import pickle
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -42,6 +44,34 @@ def test_tensors_stay_on_their_device(dtype):
     assert_on_gpu(got, a @ b.T)
     assert got.stride() == (1, 5)
     assert_on_gpu(dotgen.matmul(placed[0][:, :0], placed[1].T[:0]), torch.zeros(9, 7, dtype=dtype))
+
+
+def test_float8_tensors_give_float32():
+    (a,), (left,) = on_gpu((9, 4), dtype=torch.float8_e4m3fn)
+    (b,), (right,) = on_gpu((4, 7), dtype=torch.float8_e5m2)
+    assert_on_gpu(dotgen.matmul(left, left.T), a.float() @ a.float().T)
+    planned = dotgen.plan("ij,jk", left, right, constants=[1])
+    for again in (planned, pickle.loads(pickle.dumps(planned))):
+        assert_on_gpu(again(left), a.float() @ b.float())
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2], ids=str)
+def test_float8_crosses_dlpack_both_ways(dtype):
+    class Foreign:
+        def __init__(self, tensor):
+            self.tensor = tensor
+
+        def __dlpack__(self, **options):
+            return self.tensor.__dlpack__(**options)
+
+        def __dlpack_device__(self):
+            return self.tensor.__dlpack_device__()
+
+        def __array_namespace__(self):
+            return SimpleNamespace(from_dlpack=torch.from_dlpack)
+
+    (a,), (placed,) = on_gpu((9, 4), dtype=dtype)
+    assert_on_gpu(dotgen.einsum("ij->ji", Foreign(placed)), a.T)
 
 
 def test_out_and_lists_join_tensors_on_the_gpu():

@@ -15,7 +15,7 @@ from bench.cases import Case, read_jsonl, to_jsonl
 from bench.random_cases import random_cases
 from bench.records import Record
 from bench.selection import SUITES, select
-from dotgen.core.dtypes import BY_NAME
+from dotgen.core.dtypes import BY_NAME, NARROW
 
 ROOT = Path(__file__).parents[2]
 
@@ -78,7 +78,7 @@ def test_a_wrong_result_from_dotgen_fails_the_run(tmp_path):
 def test_the_check_takes_the_right_result_and_no_other(dtype):
     case = Case("", "", "bik,bkj->jbi", ((3, 70, 33), (3, 33, 50)), dtype)
     arrays = data.operands(case)
-    wide = np.float32 if "float16" in dtype else dtype
+    wide = np.float32 if arrays[0].dtype in NARROW else dtype
     right = np.einsum(case.spec, *(x.astype(wide) for x in arrays)).astype(dtype)
     want = data.expected(case)
     assert data.fault(case, right, want) is None

@@ -37,14 +37,17 @@ def test_dtype_converts_files_unless_values_would_be_lost():
     assert "do not fit" in dotgen("run", "i->", "edge.npy", "--dtype", "bfloat16", fails=True)
     np.save("infinite.npy", [np.inf, 1])
     assert "= inf" in dotgen("run", "i->", "infinite.npy", "--dtype", "bfloat16")
+    assert "do not fit" in dotgen("run", "i->", "infinite.npy", "--dtype", "float8_e4m3fn", fails=True)
     assert "lose" in dotgen("run", "ij->", "a.npy", "--dtype", "int32", fails=True)
 
 
-def test_bfloat16_files_need_naming_and_are_saved_readably():
-    np.save("h.npy", A.astype(ml_dtypes.bfloat16))
-    assert "--dtype bfloat16" in dotgen("run", "ij->j", "h.npy", fails=True)
-    dotgen("run", "ij->j", "h.npy", "--dtype", "bfloat16", "-o", "c.npy")
-    assert np.array_equal(np.load("c.npy"), A.sum(0))
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn"])
+def test_files_of_types_that_numpy_lacks_need_naming_and_are_saved_readably(name):
+    np.save("h.npy", A.astype(getattr(ml_dtypes, name)))
+    assert f"--dtype {name}" in dotgen("run", "ij->j", "h.npy", fails=True)
+    for spec in ("ij->j", "ij->ji"):
+        dotgen("run", spec, "h.npy", "--dtype", name, "-o", "c.npy")
+        assert np.array_equal(np.load("c.npy"), np.einsum(spec, A))
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])

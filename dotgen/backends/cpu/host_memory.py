@@ -14,13 +14,19 @@ from dotgen.core.strides import in_bytes
 ALIGNMENT = 64
 
 
-class Exposed:
+class _Exposed:
     """Describes memory to NumPy, and keeps its owner alive."""
 
     __slots__ = ("__array_interface__", "owner")
 
     def __init__(self, interface: dict[str, Any], owner: object = None) -> None:
         self.__array_interface__, self.owner = interface, owner
+
+
+def exposed(interface: dict[str, Any], dtype: DType, owner: object) -> Array:
+    """Return the array of an `__array_interface__`, which has no name for the types of `ml_dtypes`."""
+    typestr = f"|V{dtype.itemsize}" if is_added(dtype) else dtype.str
+    return np.asarray(_Exposed({**interface, "typestr": typestr}, owner)).view(dtype)
 
 
 try:
@@ -46,9 +52,8 @@ except ImportError:
             "data": (address, False),
             "shape": tuple(extents),
             "strides": in_bytes(strides, dtype.itemsize),
-            "typestr": f"|V{dtype.itemsize}" if is_added(dtype) else dtype.str,
         }
-        return np.asarray(Exposed(interface, owner)).view(dtype)
+        return exposed(interface, dtype, owner)
 
 
 def allocate(nbytes: int) -> Memory:

@@ -46,7 +46,11 @@ def placeholder(array: Any, owner: str) -> Any:
 
 
 def adopted(array: Any) -> Any:
-    return jax.device_put(array) if isinstance(array, np.ndarray) else jax.dlpack.from_dlpack(array)
+    return jax.device_put(array) if isinstance(array, np.ndarray) else _from_cupy(array)
+
+
+def _from_cupy(array: Any) -> Any:
+    return jax.dlpack.from_dlpack(dlpack.exported(array))
 
 
 def compute(computation: Computation, operands: Sequence[Any], out: Any, run: Run) -> Any:
@@ -75,7 +79,7 @@ def _adopt(result: Any, operands: Sequence[Any]) -> Any:
     # Inside a jitted function that closes over its operands, this would otherwise make a tracer.
     with jax.ensure_compile_time_eval():
         if not isinstance(result, np.ndarray):
-            return jax.dlpack.from_dlpack(result)
+            return _from_cupy(result)
         if committed:
             return jax.device_put(result, device)
         with jax.default_device(device):

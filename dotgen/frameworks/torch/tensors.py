@@ -19,7 +19,7 @@ from dotgen.backends.cuda.cupy_memory import ForeignAllocator, allocated
 from dotgen.backends.cuda.cupy_streams import using
 from dotgen.backends.interface import Backend, Memory
 from dotgen.core import dtypes
-from dotgen.core.dtype_tables import ByDType, ToDType, is_added
+from dotgen.core.dtype_tables import ByDType, ToDType, as_bits, is_added
 from dotgen.core.dtypes import DType
 from dotgen.core.errors import ArgumentError, DeviceError, DTypeError, GradientError
 from dotgen.core.limits import MAX_BYTES
@@ -33,6 +33,8 @@ NUMPY_DTYPES = ToDType({getattr(torch, name): name for name in dtypes.BY_NAME})
 numpy_dtype = cache(NUMPY_DTYPES.__getitem__)
 HOST_DEVICE = torch.device("cpu")
 ORDINARY = (torch.Tensor, torch.nn.Parameter)
+# CuPy does not import these.
+_ONLY_VIEWED = frozenset([own for own in NUMPY_DTYPES if own.is_floating_point and own.itemsize == 1])
 
 
 def stored(tensor: Any) -> Any:
@@ -42,6 +44,8 @@ def stored(tensor: Any) -> Any:
         plain = tensor.detach()
         plain = plain.conj() if plain.is_conj() else plain
         plain = plain._neg_view() if plain.is_neg() else plain
+        if plain.dtype in _ONLY_VIEWED:
+            return stored(plain.view(torch.uint8)).view(numpy_dtype(plain.dtype))
         return dlpack.load_cupy().from_dlpack(torch.utils.dlpack.to_dlpack(plain))
     # `Tensor.numpy` would fix the tensor's size for good. An empty tensor has no address.
     return array_at(tensor.data_ptr() or 64, tensor.shape, tensor.stride(), numpy_dtype(tensor.dtype), tensor)
@@ -144,7 +148,11 @@ def from_host(result: Any) -> Any:
 
 def adopted(array: Any) -> Any:
     """Return a tensor in torch's own storage, with a new NumPy or CuPy array's values."""
-    return (from_host(array) if isinstance(array, np.ndarray) else torch.from_dlpack(array)).clone()
+    return from_host(array).clone() if isinstance(array, np.ndarray) else _cloned(as_bits(array), array.dtype)
+
+
+def _cloned(bits: Any, dtype: DType) -> Any:
+    return torch.from_dlpack(bits).view(torch_dtype(dtype)).clone()
 
 
 def new_tensor(shape: Shape, dtype: Any, device: Any, strides: Sequence[int] | None = None) -> Any:
@@ -197,7 +205,7 @@ def as_tensors(operands: Sequence[Any]) -> Sequence[Any]:
         )
     with on_stream_of(device, operands):
         space, (stand_in,) = gather([dlpack.load_cupy().empty(0)])
-        copies = _copied(operands, stand_in, lambda x: torch.from_dlpack(x.copy()).clone())
+        copies = _copied(operands, stand_in, lambda x: _cloned(as_bits(x).copy(), x.dtype))
         space.note_read(operands)
         return copies
 
