@@ -7,7 +7,18 @@ import sys
 from functools import partial
 from importlib import import_module
 
-from dotgen.api import batch_dot, conv, dot, dot_general, einsum, matmul, ragged_dot, tensordot, transpose
+from dotgen.api import (
+    batch_dot,
+    conv,
+    dot,
+    dot_general,
+    einsum,
+    einsum_path,
+    matmul,
+    ragged_dot,
+    tensordot,
+    transpose,
+)
 from dotgen.compiling import keep_plans_whole, keep_whole
 from dotgen.core.errors import DotgenError
 from dotgen.ir.ops import DotDimensionNumbers
@@ -23,6 +34,7 @@ __all__ = [
     "dot",
     "dot_general",
     "einsum",
+    "einsum_path",
     "matmul",
     "patched",
     "plan",
@@ -32,7 +44,18 @@ __all__ = [
 ]
 __version__ = "0.1.0"
 
-for _function in (batch_dot, conv, dot, dot_general, einsum, matmul, ragged_dot, tensordot, transpose):
+for _function in (
+    batch_dot,
+    conv,
+    dot,
+    dot_general,
+    einsum,
+    einsum_path,
+    matmul,
+    ragged_dot,
+    tensordot,
+    transpose,
+):
     _function.__module__ = __name__  # which a pickle names
     keep_whole(_function)
 plan.__module__ = __name__

@@ -1,8 +1,8 @@
 # What type checkers see of the public surface. The overloads live here so that they cost no import time.
-# Each function has up to four: `out` is returned; NumPy operands give a NumPy array; another library's
+# Each function has these: `out` is returned; NumPy operands give a NumPy array; another library's
 # give its own kind; anything else gives Any.
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Protocol, TypeAlias, TypedDict, TypeVar, overload
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from typing_extensions import Unpack
 
 from dotgen import graph as graph
+from dotgen.api import einsum_path
 from dotgen.core.errors import DotgenError
 from dotgen.ir.ops import DotDimensionNumbers
 from dotgen.patching import patched
@@ -24,6 +25,7 @@ __all__ = [
     "dot",
     "dot_general",
     "einsum",
+    "einsum_path",
     "matmul",
     "patched",
     "plan",
@@ -83,6 +85,7 @@ class _Einsum(_Casts, _Sums, total=False):
     alpha: complex
     beta: complex
     max_bytes: float | None
+    sizes: Mapping[str, int] | None
 
 class _BatchDot(_Sums, total=False):
     transpose_x: bool
@@ -97,13 +100,31 @@ class _Conv(_Sums, total=False):
     activation: str | tuple[str, float] | tuple[str, float, float] | None
 
 @overload
-def einsum(*operands: Any, out: _Out, **options: Unpack[_Einsum]) -> _Out: ...
+def einsum(
+    *operands: Any, out: _Out, strip_exponent: Literal[False] = False, **options: Unpack[_Einsum]
+) -> _Out: ...
 @overload
-def einsum(*operands: str | _Host, out: None = None, **options: Unpack[_Einsum]) -> _Array: ...
+def einsum(
+    *operands: str | _Host,
+    out: None = None,
+    strip_exponent: Literal[False] = False,
+    **options: Unpack[_Einsum],
+) -> _Array: ...
 @overload
-def einsum(*operands: str | _Kind[_T], out: None = None, **options: Unpack[_Einsum]) -> _T: ...
+def einsum(
+    *operands: str | _Kind[_T],
+    out: None = None,
+    strip_exponent: Literal[False] = False,
+    **options: Unpack[_Einsum],
+) -> _T: ...
 @overload
-def einsum(*operands: object, out: object = None, **options: Unpack[_Einsum]) -> Any: ...
+def einsum(
+    *operands: object, out: None = None, strip_exponent: Literal[True], **options: Unpack[_Einsum]
+) -> tuple[Any, Any]: ...
+@overload
+def einsum(
+    *operands: object, out: object = None, strip_exponent: bool = False, **options: Unpack[_Einsum]
+) -> Any: ...
 @overload
 def dot_general(
     lhs: object,

@@ -1,7 +1,7 @@
 """The public functions. Each makes a `Computation` of its arguments, and hands that on with the arrays."""
 
 import marshal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -10,13 +10,17 @@ from numpy import ndarray
 from numpy.typing import DTypeLike
 
 from dotgen.arrays.host import as_subclass
+from dotgen.dispatch import Run
 from dotgen.frameworks.entry import call
 from dotgen.frameworks.ragged import call as call_ragged
+from dotgen.frameworks.regrouping import call_grouped
+from dotgen.frameworks.stripping.call import call_stripped
 from dotgen.frontend import products
 from dotgen.frontend.computation import Computation
 from dotgen.frontend.conv_arguments import read_arguments
 from dotgen.frontend.equation import split_arguments
-from dotgen.frontend.options import Options, read_flag, read_signature
+from dotgen.frontend.groups import has_groups
+from dotgen.frontend.options import Options, read_flag, read_signature, read_switch
 from dotgen.frontend.ragged import ragged
 from dotgen.planner.paths import read_tree
 
@@ -34,7 +38,7 @@ _plain_einsum = lru_cache(maxsize=1024)(partial(Computation, "einsum"))
 @_reused
 def _einsum(subscripts: Any, *given: Any) -> Computation:
     """`given` are einsum's options, in the order of its signature."""
-    names = [name for name in einsum.__kwdefaults__ or () if name != "out"]
+    names = [name for name in einsum.__kwdefaults__ or () if name not in ("out", "sizes")]
     options = Options(**dict(zip(names, given, strict=True)))
     types = type(options.alpha), type(options.beta)  # a key must tell 2 from 2.0
     return Computation("einsum", subscripts, options._replace(factor_type=types))
@@ -65,12 +69,15 @@ def einsum(
     precision: Any = None,
     preferred_element_type: DTypeLike | None = None,
     max_bytes: int | None = None,
+    strip_exponent: bool = False,
+    sizes: Mapping[str, int] | None = None,
 ) -> Any:
-    """Evaluate an Einstein summation, in either of `numpy.einsum`'s forms.
+    """Evaluate an Einstein summation, in either of `numpy.einsum`'s forms or in einops'.
 
     Args:
         operands: A spec and the arrays, as in `einsum("ij,jk->ik", a, b)`; or each array followed by
-            its integer labels, and optionally the output's, as in `einsum(a, [0, 1], b, [1, 2], [0, 2])`.
+            its integer labels, and optionally the output's, as in `einsum(a, [0, 1], b, [1, 2], [0, 2])`;
+            or the arrays and then a pattern of names, as in `einsum(x, "batch (head d) -> batch head")`.
         out: Receives `alpha * result + beta * out`. It has the exact shape, and may overlap an operand.
         dtype: The working type. By default, the common type of the operands and `out`.
         order: The result's layout: `"C"`, `"F"`, `"A"`, or `"K"` for whichever dense one is fastest.
@@ -83,27 +90,59 @@ def einsum(
             it is `"highest"`, or for the arrays of torch and JAX what those are set to.
         preferred_element_type: The type of the sums and the result, such as int32 for int8 operands.
         max_bytes: A bound on the memory of the intermediates and the result.
+        strip_exponent: Return `(mantissa, exponent)`, for `mantissa * 10**exponent`, which may lie far
+            outside the range of floats.
+        sizes: The sizes of those names in a pattern's brackets that the shapes leave open.
 
     Returns:
         An array of the operands' kind, on their device. One operand with no sum gives a view.
     """
-    if operands and type(operands[0]) is str:
+    run: Run = call
+    if strip_exponent is not False and read_switch(strip_exponent, "strip_exponent"):
+        run = call_stripped
+    if operands and type(operands[0]) is str and sizes is None:
         subscripts: Any = operands[0]
         operands = operands[1:]
     else:
         subscripts, operands = split_arguments(operands)
+        if has_groups(subscripts, sizes):
+            run = partial(call_grouped, run, sizes)
     is_plain = dtype is preferred_element_type is None and max_bytes is None and alpha is _ONE
-    is_plain = is_plain and beta is _ZERO and optimize is True
+    is_plain = is_plain and beta is _ZERO and optimize is True and strip_exponent is False
     if is_plain and order is _K and casting is _SAFE and precision is None:
-        return call(_plain_einsum(subscripts), operands, out)
+        return run(_plain_einsum(subscripts), operands, out)
     if hasattr(optimize, "get_path"):
         optimize = read_tree(optimize)
-    given = dtype, order, casting, optimize, alpha, beta, precision, preferred_element_type, max_bytes
+    given = (
+        dtype,
+        order,
+        casting,
+        optimize,
+        alpha,
+        beta,
+        precision,
+        preferred_element_type,
+        max_bytes,
+        strip_exponent,
+    )
     try:
         computation = _einsum(subscripts, *given)
     except TypeError:  # such as for a path in a list
         computation = None
-    return call(computation or _einsum.__wrapped__(subscripts, *given), operands, out)
+    return run(computation or _einsum.__wrapped__(subscripts, *given), operands, out)
+
+
+def einsum_path(
+    *operands: Any, optimize: Any = True, sizes: Mapping[str, int] | None = None
+) -> tuple[list[Any], str]:
+    """Return the order that `einsum` would take as `(path, report)`, like `numpy.einsum_path`.
+
+    The arguments are einsum's, and the arrays are not read. The path serves as `optimize` here, in
+    `numpy.einsum` and in `opt_einsum.contract`.
+    """
+    from dotgen.report.paths import path_and_report  # which imports opt_einsum
+
+    return path_and_report(operands, optimize, sizes)
 
 
 def dot_general(

@@ -14,6 +14,7 @@ from dotgen.arrays.libraries import library_of
 from dotgen.core.errors import DotgenError
 from dotgen.frameworks.entry import unpacked
 from dotgen.frontend.equation import split_arguments
+from dotgen.frontend.pattern import Pattern
 
 # The options of each module's function that mean the same to dotgen.
 _OPTIONS = {
@@ -59,7 +60,8 @@ def _stand_in(module: str, original: Callable[..., Any]) -> Callable[..., Any]:
         # Code that was imported inside the block may have kept this function.
         if _users and options.keys() <= _OPTIONS[module]:
             with suppress(DotgenError):
-                if _are_own(module, split_arguments(arguments)[1], options.get("out")):
+                subscripts, operands = split_arguments(arguments)
+                if type(subscripts) is not Pattern and _are_own(module, operands, options.get("out")):
                     return einsum(*arguments, **options)
         return original(*arguments, **options)
 

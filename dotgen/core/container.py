@@ -29,7 +29,7 @@ _HEADER = struct.Struct("<8sIQQI")
 class Container(NamedTuple):
     holds: str  # for messages
     magic: bytes
-    version: int
+    version: int  # which is written; the earlier ones are read too
 
     def pieces(self, text: str, arrays: Sequence[Array]) -> list[Any]:
         source, data = text.encode(), [x.reshape(-1).view(np.uint8).data for x in arrays]
@@ -73,7 +73,7 @@ class Container(NamedTuple):
         if len(header) < _HEADER.size:
             raise ValueError("it is truncated")
         _, version, text_bytes, array_bytes, checksum = _HEADER.unpack(header)
-        if version != self.version:
+        if not 0 < version <= self.version:
             remedy = "it takes a newer dotgen" if version > self.version else "it is damaged"
             raise ValueError(
                 f"it is in format version {version}, and this dotgen reads {self.version}; {remedy}"

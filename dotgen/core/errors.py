@@ -26,6 +26,10 @@ class SpecError(DotgenError, ValueError):
     """A spec, a sublist or a set of dimension numbers cannot be read."""
 
 
+class MisplacedSpecError(SpecError, TypeError):
+    """Text after the arrays that is no pattern, and that NumPy would take for a list of labels."""
+
+
 class ShapeError(DotgenError, ValueError):
     """Shapes disagree with each other or with the spec."""
 

@@ -14,12 +14,16 @@ from dask.utils import parse_bytes
 from dotgen import dispatch
 from dotgen.arrays.gather import gather
 from dotgen.arrays.host import HOST
+from dotgen.arrays.space import Space
 from dotgen.core.dtypes import DType
 from dotgen.core.errors import ArgumentError, ShapeError
 from dotgen.dispatch import Run
 from dotgen.frameworks.described import bound_of, describe_arrays, in_pairs, run_pairs
+from dotgen.frameworks.stripping.scaling import Scaling
+from dotgen.frameworks.stripping.steps import Setting, steps_of
 from dotgen.frontend.computation import Computation, einsum_of
 from dotgen.ir.ops import Axes, Shape
+from dotgen.runtime.executors import Workers
 
 # Lazy steps cannot be watched, so the order written stays unless another gains about what one task costs.
 _SLACK_SECONDS = 1e-3
@@ -39,6 +43,43 @@ def _require_sizes(array: Any, owner: str) -> None:
         raise ShapeError(f"{owner} has chunks of unknown size; call its .compute_chunk_sizes()")
 
 
+def gathered(operands: Sequence[Any]) -> tuple[Space, list[Any]]:
+    """What stands for a Dask array's blocks is checked as they will be: no masks, and one device."""
+    space, found = gather([x._meta if isinstance(x, da.Array) else x for x in operands])
+    arrays = [x if isinstance(x, da.Array) else y for x, y in zip(operands, found, strict=True)]
+    for position, x in enumerate(arrays):
+        _require_sizes(x, f"operand {position}")
+    return space, arrays
+
+
+def stripped(computation: Computation, operands: Sequence[Any], workers: Workers) -> tuple[Any, Any]:
+    """Each step waits for the peak of the one before. Blocks take the place of slices, as in `call`."""
+    space, arrays = gathered(operands)
+    shapes, types = tuple([x.shape for x in arrays]), tuple([x.dtype for x in arrays])
+    setting, limit = Setting(space.backend, here=False), computation.checked().options.max_bytes
+    steps = steps_of(computation.with_options(max_bytes=None), shapes, types, setting)
+    lazy = {id(x): da.asarray(x) for x in arrays}
+    with np.errstate(all="ignore"):
+        return _Lazy(limit).stripped(steps, [lazy[id(x)] for x in arrays])
+
+
+class _Lazy(Scaling):
+    def __init__(self, max_bytes: int | None) -> None:
+        self._max_bytes = max_bytes
+
+    def apply(self, ufunc: str, *operands: Any) -> Any:
+        return getattr(da, ufunc)(*operands)
+
+    def astype(self, x: Any, dtype: DType) -> Any:
+        return (x.real if x.dtype.kind == "c" and dtype.kind != "c" else x).astype(dtype)
+
+    def largest(self, x: Any) -> Any:
+        return x.max() if x.size else x.sum()
+
+    def contract(self, computation: Computation, arrays: Sequence[Any]) -> Any:
+        return call(computation.with_options(max_bytes=self._max_bytes), arrays, None, dispatch.run)
+
+
 def call(computation: Computation, operands: Sequence[Any], out: Any, run: Run) -> Any:
     if computation.is_graph:
         raise ArgumentError(
@@ -47,21 +88,18 @@ def call(computation: Computation, operands: Sequence[Any], out: Any, run: Run) 
         )
     if out is not None:
         raise ArgumentError("a Dask result is lazy, so it takes no out; use dask.array.store on it")
-    # What stands for a Dask array's blocks is checked as they will be: no masks, and one device.
-    space, gathered = gather([x._meta if isinstance(x, da.Array) else x for x in operands])
-    arrays = [x if isinstance(x, da.Array) else y for x, y in zip(operands, gathered, strict=True)]
-    for position, x in enumerate(arrays):
-        _require_sizes(x, f"operand {position}")
+    space, arrays = gathered(operands)
+    like = getattr(arrays[0], "_meta", arrays[0])
     described = describe_arrays(computation, arrays)
     einsum, equation, options = described.einsum, described.equation, described.options
     if 0 in equation.sizes:
         chunks: dict[int, Shape] = {label: (equation.sizes[label],) for label in equation.output}
         _shrink(chunks, equation.output, einsum.dtype, None)
-        meta = meta_from_array(gathered[0], len(chunks), einsum.dtype)
+        meta = meta_from_array(like, len(chunks), einsum.dtype)
         return da.zeros(einsum.shape, dtype=einsum.dtype, chunks=tuple(chunks.values()), meta=meta)
     # Blocks take the place of slices. The result is lazy, so a limit need not hold all of it.
     bound = bound_of(described) if options.max_bytes is None else options.max_bytes
-    step = partial(_step, bound=bound, max_bytes=options.max_bytes, like=gathered[0])
+    step = partial(_step, bound=bound, max_bytes=options.max_bytes, like=like)
     return run_pairs(in_pairs(described, space.backend, _SLACK_SECONDS), arrays, step)
 
 

@@ -23,8 +23,10 @@ from dotgen.core.errors import ArgumentError, DeviceError
 from dotgen.core.memory import ALWAYS_FREE, out_of_memory
 from dotgen.dispatch import Run
 from dotgen.frameworks.described import run_into_new
+from dotgen.frameworks.stripping import arrays as stripping
 from dotgen.frontend.computation import Computation
 from dotgen.ir.ops import Shape
+from dotgen.runtime.executors import Workers
 
 # From dlpack.h: DLDeviceType, DLDataTypeCode, and where each kind of capsule keeps that code.
 _HOST_DEVICES = (1, 3)  # CPU, pinned
@@ -158,6 +160,19 @@ def call(computation: Computation, operands: Sequence[Any], out: Any, run: Run) 
             return out
         result, like = run_into_new(computation, borrowed.arrays, borrowed.empty, run), borrowed.like
         return tuple([_adopt(x, like) for x in result]) if computation.is_graph else _adopt(result, like)
+
+
+def stripped(computation: Computation, operands: Sequence[Any], workers: Workers) -> tuple[Any, Any]:
+    with borrow(operands, None) as borrowed:
+        pair = stripping.stripped(computation.with_options(order="C"), borrowed.arrays, workers)
+        mantissa, exponent = (_adopt(x[...], borrowed.like) for x in pair)
+    return mantissa, exponent
+
+
+def reshaped(array: Any, shape: Shape, owner: str) -> Any:
+    if hasattr(array, "__array_namespace__") and hasattr(namespace := array.__array_namespace__(), "reshape"):
+        return namespace.reshape(array, shape)
+    return _adopt(plain_view(array, owner).reshape(shape), array)
 
 
 def _adopt(result: Any, like: Any) -> Any:

@@ -19,6 +19,7 @@ from dotgen.dispatch import Run
 from dotgen.frontend.computation import Computation
 from dotgen.frontend.options import DEFAULTS
 from dotgen.frontend.spec import check_operand_count
+from dotgen.runtime.executors import Workers
 
 OWN_RESULTS = ("torch", "jax")  # whose adapters are also `Rules`
 
@@ -27,6 +28,11 @@ class Adapter(Protocol):
     """A module that runs calls on one library's arrays, by way of NumPy or CuPy views of them."""
 
     def call(self, computation: Computation, operands: Sequence[Any], out: Any, run: Run) -> Any: ...
+
+    def stripped(
+        self, computation: Computation, operands: Sequence[Any], workers: Workers
+    ) -> tuple[Any, Any]:
+        """Return the mantissa and the exponent of an einsum with `strip_exponent`."""
 
     def plain_view(self, array: Any, owner: str) -> Any:
         """Return the array's values as a NumPy or CuPy array, to be read and not kept."""
@@ -73,7 +79,7 @@ def _taker_of(out: type, *operands: type) -> Callable[[Computation, Sequence[Any
     for kind in dict.fromkeys((*operands, out)):
         if take_over := getattr(kind, "__dotgen_call__", None):
             return lambda *arguments: take_over(*arguments[:3])
-    adapter = _adapter_for(operands, out)
+    adapter = adapter_for(operands, out)
     return adapter.call if adapter else None
 
 
@@ -122,9 +128,17 @@ def gather_values(operands: Sequence[Any]) -> tuple[Space, list[Any]]:
     )
 
 
+def dtype_of(operand: Any) -> Any:
+    """Return the dtype of an array of any library, a list or a scalar."""
+    try:
+        return operand.dtype
+    except AttributeError:
+        return gather_values([operand])[1][0].dtype
+
+
 def placeholders(operands: Sequence[Any]) -> list[Any]:
     """Return operands to plan for and not to read: no gradient is at stake, and nothing lazy is computed."""
-    adapter = _adapter_for(list(map(type, operands)))
+    adapter = adapter_for(list(map(type, operands)))
     return [
         adapter.placeholder(x, f"operand {position}") if adapter and library_of(type(x)) else x
         for position, x in enumerate(operands)
@@ -146,7 +160,7 @@ def backend_of(arrays: Sequence[Any]) -> Backend:
     return HOST.backend
 
 
-def _adapter_for(operands: Sequence[type], out: type = NoneType) -> Adapter | None:
+def adapter_for(operands: Sequence[type], out: type = NoneType) -> Adapter | None:
     """Return the adapter of the one library that a call's arrays, apart from NumPy's and CuPy's, are from."""
     found: Library | None = None
     first = 0

@@ -81,14 +81,17 @@ def check_count(expected: int, given: int, note: str = "") -> None:
         raise ShapeError(f"the plan takes {expected} operand{'s' * (expected != 1)}{note}, not {given}")
 
 
+def check_shape(position: int, shape: Shape, expected: Shape) -> None:
+    if shape != expected:
+        raise ShapeError(
+            f"operand {position} has shape {brief(shape)}, but the plan is for {brief(expected)}"
+        )
+
+
 def _planned_equation(planned: Planned, shapes: Sequence[Shape]) -> Equation:
     check_count(len(planned.shapes), len(shapes))
     for number, (shape, expected) in enumerate(zip(shapes, planned.shapes, strict=True)):
-        if shape != expected:
-            position = planned.positions[number] if planned.positions else number
-            raise ShapeError(
-                f"operand {position} has shape {brief(shape)}, but the plan is for {brief(expected)}"
-            )
+        check_shape(planned.positions[number] if planned.positions else number, shape, expected)
     return planned.equation
 
 

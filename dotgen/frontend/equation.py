@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from dotgen.core.errors import ArgumentError, LimitError, ShapeError, SpecError, brief
 from dotgen.core.limits import MAX_RANK
+from dotgen.frontend.pattern import Pattern, read_pattern
 from dotgen.frontend.spec import (
     Spec,
     Term,
@@ -19,7 +20,7 @@ from dotgen.frontend.spec import (
 from dotgen.ir.ops import Equation, Shape
 
 # A spec as the caller gave it, in a form that can key a cache.
-Subscripts: TypeAlias = str | tuple[tuple[Term, ...], Term | None]
+Subscripts: TypeAlias = str | tuple[tuple[Term, ...], Term | None] | Pattern
 
 _parse_short_text = lru_cache(maxsize=1024)(parse_text)
 
@@ -31,7 +32,7 @@ class EllipsisAxis(NamedTuple):
 
 
 def split_arguments(arguments: tuple[Any, ...]) -> tuple[Subscripts, tuple[Any, ...]]:
-    """Return the spec and the operands of einsum's arguments, in either of NumPy's forms."""
+    """Return the spec and the operands of einsum's arguments, in either of NumPy's forms or in einops'."""
     if not arguments:
         raise SpecError("einsum needs a spec and at least one operand, as in einsum('ij->ji', a)")
     first = arguments[0]
@@ -39,6 +40,8 @@ def split_arguments(arguments: tuple[Any, ...]) -> tuple[Subscripts, tuple[Any, 
         if isinstance(first, bytes) and not first.isascii():
             raise SpecError("a spec given as bytes must be ASCII")
         return first.decode() if isinstance(first, bytes) else str(first), arguments[1:]
+    if isinstance(arguments[-1], str):
+        return read_pattern(arguments[-1]), arguments[:-1]
     if len(arguments) == 1:
         raise SpecError("an operand needs labels, as in einsum('ij->ji', a) or einsum(a, [0, 1], [1, 0])")
     count = len(arguments) // 2
@@ -51,7 +54,7 @@ def split_arguments(arguments: tuple[Any, ...]) -> tuple[Subscripts, tuple[Any, 
 def parse(subscripts: Subscripts) -> Spec:
     if isinstance(subscripts, str):
         return _parse_short_text(subscripts) if len(subscripts) < 1000 else parse_text(subscripts)
-    return parse_sublists(*subscripts)
+    return subscripts.spec if isinstance(subscripts, Pattern) else parse_sublists(*subscripts)
 
 
 def einsum_equation(subscripts: Subscripts, shapes: Sequence[Shape]) -> Equation:
@@ -59,13 +62,23 @@ def einsum_equation(subscripts: Subscripts, shapes: Sequence[Shape]) -> Equation
     return labelled_equation(parse(subscripts), shapes)[0]
 
 
-def labelled_equation(spec: Spec, shapes: Sequence[Shape]) -> tuple[Equation, list[Any]]:
-    """Return the equation, and for each of its labels the one that the user wrote or an EllipsisAxis."""
-    if len(spec.terms) != len(shapes):
+def check_term_count(spec: Spec, operands: int) -> None:
+    if len(spec.terms) != operands:
         raise SpecError(
-            f"the spec has {_count(len(spec.terms), 'term')}, but the call {_count(len(shapes), 'operand')}"
-            + point_at(spec, [min(len(spec.terms) - 1, len(shapes))])
+            f"the {'pattern' if spec.spans else 'spec'} has {counted(len(spec.terms), 'term')}, but the call "
+            + counted(operands, "operand")
+            + point_at(spec, [min(len(spec.terms) - 1, operands)])
         )
+
+
+def labelled_equation(
+    spec: Spec, shapes: Sequence[Shape], shown: Sequence[Shape] = ()
+) -> tuple[Equation, list[Any]]:
+    """Return the equation, and for each of its labels the one that the user wrote or an EllipsisAxis.
+
+    A message gives the shapes `shown`, where the user's arrays have other shapes than these.
+    """
+    check_term_count(spec, len(shapes))
     numbers: dict[Any, int] = {}
     sizes: list[int] = []
     owners: list[int] = []  # the operand that gave each size
@@ -83,7 +96,7 @@ def labelled_equation(spec: Spec, shapes: Sequence[Shape]) -> tuple[Equation, li
             elif sizes[label] == 1:
                 sizes[label], owners[label] = size, position
             elif size not in (1, sizes[label]):
-                raise _mismatch(spec, name, shapes, (owners[label], position), (sizes[label], size))
+                raise _mismatch(spec, name, shown or shapes, (owners[label], position), (sizes[label], size))
             labels.append(label)
         terms.append(tuple(labels))
     output: Sequence[Any] = spec.output
@@ -111,8 +124,8 @@ def _expanded(spec: Spec, position: int, shape: Shape) -> Sequence[Any]:
     spare = len(shape) - len(term) + dots
     if spare < 0 or (spare and not dots):
         raise ShapeError(
-            f"operand {position}, shape {brief(shape)}, has {_count(len(shape), 'axis', 'axes')}, "
-            f"but its term has {_count(len(term) - dots, 'label')}" + point_at(spec, [position])
+            f"operand {position}, shape {brief(shape)}, has {counted(len(shape), 'axis', 'axes')}, "
+            f"but its term has {counted(len(term) - dots, 'label')}" + point_at(spec, [position])
         )
     return _with_axes(term, spare) if dots else term
 
@@ -144,5 +157,5 @@ def _mismatch(
     return ShapeError(f"{subject} has {first}, but {second}" + point_at(spec, owners, ... if dots else name))
 
 
-def _count(number: int, noun: str, plural: str | None = None) -> str:
+def counted(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number} {noun if number == 1 else plural or noun + 's'}"

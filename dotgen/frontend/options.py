@@ -40,6 +40,8 @@ class Options(NamedTuple):
     factor_type: Any = int
     # If set, the result is a factor of a longer product: every step is watched, and a `RangeError` passed on.
     watch: int = UNWATCHED
+    # Stored pickles hold the fields by position, so a new one goes last.
+    strip_exponent: Any = False
 
 
 DEFAULTS = Options()
@@ -63,6 +65,7 @@ def checked(options: Options) -> Options:
         preferred_element_type=None if preferred is None else read_dtype(preferred, "preferred_element_type"),
         max_bytes=read_byte_limit(options.max_bytes),
         factor_type=complex if complex in types else float if float in types else int,
+        strip_exponent=read_switch(options.strip_exponent, "strip_exponent"),
     )
 
 
@@ -74,6 +77,12 @@ def read_dtype(value: Any, what: str) -> DType:
     except (TypeError, ValueError, SyntaxError, OverflowError, KeyError, RecursionError):
         raise DTypeError(f"{what} must name a dtype, not {brief(value)}") from None
     return supported(dtype, what)
+
+
+def read_type(dtype: Any, owner: str) -> DType:
+    """`read_dtype`, for the `dtype` of any library's array."""
+    known = dtype if isinstance(dtype, np.dtype) else str(dtype).rpartition(".")[2]  # as in torch.float32
+    return read_dtype(known, f"the dtype of {owner}")
 
 
 def supported(dtype: DType, owner: str) -> DType:
@@ -109,6 +118,11 @@ def read_flag(value: Any, what: str) -> bool:
     if not isinstance(value, bool):
         raise ArgumentError(f"{what} must be True or False, not {brief(value)}")
     return value
+
+
+def read_switch(value: Any, what: str) -> bool:
+    """`read_flag`, which also takes NumPy's booleans."""
+    return bool(value) if isinstance(value, np.bool_) else read_flag(value, what)
 
 
 def read_precision(value: Any) -> str:

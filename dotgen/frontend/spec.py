@@ -14,7 +14,7 @@ from dotgen.core.limits import MAX_OPERANDS, MAX_RANK, MAX_SPEC_LENGTH
 Label: TypeAlias = str | int | EllipsisType
 Term: TypeAlias = tuple[Label, ...]
 
-_LOOK_ALIKES = {"\N{HORIZONTAL ELLIPSIS}": "...", "\N{RIGHTWARDS ARROW}": "->", "\N{FULLWIDTH COMMA}": ","}
+LOOK_ALIKES = {"\N{HORIZONTAL ELLIPSIS}": "...", "\N{RIGHTWARDS ARROW}": "->", "\N{FULLWIDTH COMMA}": ","}
 _ASCII_SPACES = str.maketrans("", "", " \t\n\r\f\v")
 # The ASCII that is not a letter. A class that named the rest of Unicode would take 8 ms to compile.
 _NOT_A_LABEL = re.compile(r"[\x00-@\[-`{-\x7f]")
@@ -24,10 +24,19 @@ _MOST_TYPED_LABELS = 52
 _EXCERPT_WIDTH = 64
 
 
+class Span(NamedTuple):
+    """The columns of a word or a bracket in a pattern."""
+
+    label: Label | None
+    start: int
+    stop: int
+
+
 class Spec(NamedTuple):
     terms: tuple[Term, ...]
     output: Term
     text: str | None = None  # without spaces or look-alikes; None for sublists
+    spans: tuple[tuple[Span, ...], ...] = ()  # of each term of a pattern, whose text keeps its spaces
 
 
 def parse_text(text: str) -> Spec:
@@ -44,12 +53,12 @@ def parse_text(text: str) -> Spec:
     for piece in pieces:
         terms.append(_term(piece, start, text, strays))
         start += len(piece) + 1
-    return _completed(tuple(terms), _term(output, start + 1, text, strays) if arrow else None, text)
+    return completed(tuple(terms), _term(output, start + 1, text, strays) if arrow else None, text)
 
 
 def parse_sublists(sublists: tuple[Term, ...], output: Term | None) -> Spec:
     """Return the spec of terms that `read_sublist` gave."""
-    return _completed(sublists, output, None)
+    return completed(sublists, output, None)
 
 
 def read_sublist(sublist: Any, owner: str) -> Term:
@@ -61,7 +70,7 @@ def read_sublist(sublist: Any, owner: str) -> Term:
     ):
         raise ArgumentError(
             f"the labels of {owner} must be a list of integers, not {brief(sublist)}; "
-            "a spec in text goes first, as in einsum('ij,jk', a, b)"
+            "a spec in text goes first, as in einsum('ij,jk', a, b), and a pattern of names goes last"
         )
     if len(sublist) > MAX_RANK + 1:
         raise LimitError(f"{owner} has {len(sublist):,} labels, and the limit is {MAX_RANK}")
@@ -90,7 +99,7 @@ def _normalised(text: str) -> str:
     if text.isascii():
         return text
     characters = set(text)
-    readings = {c: _LOOK_ALIKES.get(c, "") for c in characters if c in _LOOK_ALIKES or c.isspace()}
+    readings = {c: LOOK_ALIKES.get(c, "") for c in characters if c in LOOK_ALIKES or c.isspace()}
     if len(characters - readings.keys() - set(".,->")) > _MOST_TYPED_LABELS:
         return text
     return text.translate(str.maketrans(readings))
@@ -113,13 +122,15 @@ def _term(piece: str, start: int, text: str, strays: re.Pattern[str]) -> Term:
     return (*before, Ellipsis, *after) if dots else tuple(piece)
 
 
-def _completed(terms: tuple[Term, ...], output: Term | None, text: str | None) -> Spec:
+def completed(
+    terms: tuple[Term, ...], output: Term | None, text: str | None, spans: tuple[tuple[Span, ...], ...] = ()
+) -> Spec:
     """Check an explicit output, or supply NumPy's: the ellipsis, then each label met once, sorted."""
     if output is None:
         counts: Counter[Any] = Counter(label for term in terms for label in term)
         dots = (Ellipsis,) if counts.pop(Ellipsis, 0) else ()
         return Spec(terms, (*dots, *sorted(label for label, n in counts.items() if n == 1)), text)
-    spec = Spec(terms, output, text)
+    spec = Spec(terms, output, text, spans)
     unused: set[Label] = {Ellipsis}.union(*terms)
     for label in output:
         if label not in unused:
@@ -130,12 +141,15 @@ def _completed(terms: tuple[Term, ...], output: Term | None, text: str | None) -
     return spec
 
 
-def point_at(spec: Spec, positions: Iterable[int], label: Label | None = None) -> str:
-    """Return the spec with carets under a label, or under all, of some terms. The output comes last."""
+def point_at(spec: Spec, positions: Iterable[int], *labels: Label) -> str:
+    """Return the spec with carets under some labels, or under all, of some terms. The output comes last."""
     if spec.text is None:
         return ""
+    if spec.spans:
+        spans = [x for n in positions for x in spec.spans[n] if not labels or x.label in labels]
+        return excerpt(spec.text, [column for x in spans for column in range(x.start, x.stop)])
     pieces = re.split(",|(?<=-)>", spec.text)
-    marked: Callable[[str], bool] = lambda c: c != "-" and label in (None, Ellipsis if c == "." else c)  # noqa: E731
+    marked: Callable[[str], bool] = lambda c: c != "-" and (not labels or (... if c == "." else c) in labels)  # noqa: E731
     columns: list[int] = []
     for position in positions:
         start = sum(map(len, pieces[:position])) + position

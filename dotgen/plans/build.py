@@ -17,6 +17,7 @@ from dotgen.compiler.pipeline import Precompiled
 from dotgen.compiler.working_memory import check_result, default_limit
 from dotgen.core.errors import DTypeError, OutOfMemoryError, RangeError
 from dotgen.core.watch import EACH, UNWATCHED, WHOLE
+from dotgen.frameworks.stripping.steps import Setting, fitted_order, with_floats
 from dotgen.frontend.computation import Computation, Planned
 from dotgen.frontend.nodes import asked_limit
 from dotgen.frontend.options import Options
@@ -56,7 +57,7 @@ class Problem(NamedTuple):
 def build(problem: Problem, constants: Mapping[int, Any]) -> Plan:
     """`constants` has the plan's own arrays by position, or None where only a shape is known."""
     equation, _, layouts, aliases, options, backend, seconds, *_ = problem
-    graph = call_graph(equation, layouts, None, options, aliases)
+    graph = _graph_of(equation, layouts, options, aliases)
     if options.max_bytes is None:
         check_result(graph, backend)
     working_limit = asked_limit(graph.einsum, Computation("einsum", None, options), graph.new_bytes)
@@ -64,7 +65,8 @@ def build(problem: Problem, constants: Mapping[int, Any]) -> Plan:
         check_seconds(seconds)
         seconds = seconds if options.max_bytes is None else seconds / 2  # the rest is for the cuts
     problem = problem._replace(search_seconds=seconds)
-    order = choose_order(graph.einsum, options.optimize, backend, seconds, EXPECTED_CALLS, constants)
+    foldable = () if options.strip_exponent else constants
+    order = choose_order(graph.einsum, options.optimize, backend, seconds, EXPECTED_CALLS, foldable)
     if constants and not all(x is None or commutes(x) for x in constants.values()):
         order = sequenced(graph.einsum, order, backend)
     planned = Planned(equation, tuple([x.shape for x in layouts]), order, working_limit, problem.tune)
@@ -77,7 +79,7 @@ def build(problem: Problem, constants: Mapping[int, Any]) -> Plan:
     folded = partial(_with_constants, problem, graph, whole, constants)
     try:
         # A folded zero would make a nan of an infinity.
-        return folded(UNWATCHED if 0 in equation.sizes else EACH)
+        return folded(UNWATCHED if 0 in equation.sizes or not foldable else EACH)
     except RangeError:  # the other operands may bring the constants' product back into range
         plan = folded(UNWATCHED)
     with suppress(RangeError):
@@ -85,6 +87,15 @@ def build(problem: Problem, constants: Mapping[int, Any]) -> Plan:
         if is_harmless(gain, graph.einsum.attributes.accumulator):
             plan._shortcut = Shortcut(folded(WHOLE), gain, graph.einsum.attributes.accumulator)
     return plan
+
+
+def _graph_of(
+    equation: Equation, layouts: Sequence[Layout], options: Options, aliases: tuple[int, ...] | None
+) -> CallGraph:
+    graph = call_graph(equation, layouts, None, options, aliases)
+    if options.strip_exponent:  # whose steps share no products
+        return call_graph(equation, layouts, None, with_floats(options, graph.einsum.dtype))
+    return graph
 
 
 def _with_constants(
@@ -125,14 +136,16 @@ def _compile(
     _, names, layouts, aliases, given, backend, seconds, tune, _ = problem
     planned: Planned = computation.arguments
     order, working_limit, most, ahead = planned.order, planned.working_limit, inf, None
-    graph = call_graph(planned.equation, layouts, None, computation.options, aliases)
+    graph = _graph_of(planned.equation, layouts, computation.options, aliases)
     if aliases is not None and not has_equal_steps(graph.einsum, order.pairs):
-        graph, aliases = call_graph(planned.equation, layouts, None, computation.options), None
+        graph, aliases = _graph_of(planned.equation, layouts, computation.options, None), None
     try:
-        if not is_generic(graph):
-            budget = reordering_budget(
-                given.optimize, EXPECTED_CALLS, seconds if working_limit < inf else None
-            )
+        budget = reordering_budget(given.optimize, EXPECTED_CALLS, seconds if working_limit < inf else None)
+        if given.strip_exponent:
+            setting = Setting(backend, here=working_limit == inf)
+            order, working = fitted_order(graph.einsum, order, setting, working_limit, budget)
+            work = partial(work_without_routes, graph, order, "scaled")
+        elif not is_generic(graph):
             if working_limit == inf and (whole := _seconds_if_long(graph, order, backend)) > DAY:
                 budget, most = None, MOST_SLOWDOWN * whole
             fitted = fit(

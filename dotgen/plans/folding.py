@@ -14,9 +14,9 @@ from dotgen.compiler.call_graph import SHARING_OPERANDS, aliases_of, call_graph
 from dotgen.core.dtypes import DType
 from dotgen.core.errors import ArgumentError, RangeError
 from dotgen.core.strides import c_strides
-from dotgen.frameworks.entry import as_array_of, gather_values, typed
+from dotgen.frameworks.entry import as_array_of, dtype_of, typed
 from dotgen.frontend.computation import Computation, Planned, check_count, copy_of
-from dotgen.frontend.options import Options, read_dtype
+from dotgen.frontend.options import Options, read_type
 from dotgen.ir.ops import Equation, Shape
 from dotgen.lowering.schedule import Layout
 from dotgen.passes.order import equation_of_part, network_for
@@ -86,15 +86,28 @@ class Constants:
 
     def call(self, run: dispatch.Run, arrays: Sequence[Any], out: Any) -> Any:
         """Contract the call's own arrays with the constants."""
-        if not self._missing and len(arrays) == len(self._own) and any(map(library_of, map(type, arrays))):
-            given = iter(arrays)
-            operands = [
-                self.arrays[n] if n in self.arrays else next(given)
-                for n in range(len(self._whole.arguments.shapes))
-            ]
-            whole, placed = typed(self._whole, operands, out)
+        if self._whole.options.strip_exponent:  # nothing is folded, since a product would need its scale
+            results = run(self._whole, self._among(arrays), out)
+            if arrays or not self.library:
+                return results
+            return tuple([as_array_of(self.library, x) for x in gather(results)[1]])
+        if any(map(library_of, map(type, arrays))):
+            whole, placed = typed(self._whole, self._among(arrays), out)
             return self._variant(whole)._call(run, [placed[n] for n in self._own], out)
         return self._call(run, arrays, out)
+
+    def _check_count(self, given: int) -> None:
+        if self._missing:
+            raise ArgumentError(
+                f"constant operand {self._missing[0]} was given as a shape, so the plan cannot be called"
+            )
+        check_count(len(self._own), given, " beside its constants")
+
+    def _among(self, arrays: Sequence[Any]) -> list[Any]:
+        """Return all the operands."""
+        self._check_count(len(arrays))
+        given, count = iter(arrays), len(self.arrays) + len(arrays)
+        return [self.arrays[n] if n in self.arrays else next(given) for n in range(count)]
 
     def _variant(self, whole: Computation) -> "Constants":
         """torch and JAX choose types by rules of their own."""
@@ -105,7 +118,7 @@ class Constants:
         return self._variants[whole.options]
 
     def _call(self, run: dispatch.Run, arrays: Sequence[Any], out: Any) -> Any:
-        key = None if out is None else _type_of(out), *map(_type_of, arrays)
+        key = None if out is None else dtype_of(out), *map(dtype_of, arrays)
         computation, template, slots, _, _ = self._by_types.get(key) or self._prepare(key, out)
         operands = template.copy()
         for slot, array in zip(slots, arrays, strict=True):
@@ -120,17 +133,13 @@ class Constants:
         )
 
     def _prepare(self, key: tuple[Any, ...], out: Any) -> Remainder:
-        if self._missing:
-            raise ArgumentError(
-                f"constant operand {self._missing[0]} was given as a shape, so the plan cannot be called"
-            )
-        check_count(len(self._own), len(key) - 1, " beside its constants")
+        self._check_count(len(key) - 1)
         planned: Planned = self._whole.arguments
-        types = {n: _read_type(own, f"operand {n}") for own, n in zip(key[1:], self._own, strict=True)}
+        types = {n: read_type(own, f"operand {n}") for own, n in zip(key[1:], self._own, strict=True)}
         types.update({n: x.dtype for n, x in self.arrays.items()})
         layouts = [_in_c_order(shape, types[n]) for n, shape in enumerate(planned.shapes)]
         # An `out` of a wrong shape is refused with the rest of the call.
-        into = None if out is None else _in_c_order(planned.equation.shape, _read_type(key[0], "out"))
+        into = None if out is None else _in_c_order(planned.equation.shape, read_type(key[0], "out"))
         try:
             found = self.remainder(layouts, None, into)
         except RangeError:  # in a narrower type than was planned, so nothing is folded
@@ -215,16 +224,3 @@ def _unshared(result: Any, constants: Sequence[Any]) -> Any:
     space, _ = gather(constants)
     is_array = hasattr(result, "strides") and not isinstance(result, np.generic)
     return _copy(result) if is_array and space.address(result) == space.address(constants[0]) else result
-
-
-def _type_of(operand: Any) -> Any:
-    """Return the dtype of an array of any library, a list or a scalar."""
-    try:
-        return operand.dtype
-    except AttributeError:
-        return gather_values([operand])[1][0].dtype
-
-
-def _read_type(dtype: Any, owner: str) -> DType:
-    known = dtype if isinstance(dtype, np.dtype) else str(dtype).rpartition(".")[2]  # as in torch.float32
-    return read_dtype(known, f"the dtype of {owner}")

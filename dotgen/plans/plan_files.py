@@ -1,4 +1,7 @@
-"""Saved plans. Format 1 has a JSON object as its text, and then each distinct constant.
+"""Saved plans. A file has a JSON object as its text, and then each distinct constant.
+
+Format 2 adds the field "regrouping" and the later options. A reader of format 1 would overlook them and
+compute something else, so a plan that has any is written in format 2, and every other in format 1.
 
 Kernels trust an order and its cuts, so reading checks all that they depend on.
 """
@@ -7,7 +10,7 @@ import io
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
-from math import inf
+from math import inf, prod
 from typing import Any, NamedTuple, TypeAlias
 
 from dotgen.arrays.gather import gather
@@ -21,7 +24,8 @@ from dotgen.core.watch import EACH, UNWATCHED, WHOLE
 from dotgen.frameworks.entry import OWN_RESULTS
 from dotgen.frontend.computation import Computation, Planned
 from dotgen.frontend.equation import einsum_equation, read_shape
-from dotgen.frontend.options import Options, checked, read_dtype
+from dotgen.frontend.groups import Regrouping
+from dotgen.frontend.options import DEFAULTS, Options, checked, read_dtype
 from dotgen.frontend.spec import check_operand_count, read_sublist
 from dotgen.ir.ops import DotDimensionNumbers
 from dotgen.passes.order import network_for
@@ -34,8 +38,9 @@ from dotgen.report.summary import Operand, Summary
 # A file's bytes, and the constants that it has no bytes for: objects and long doubles.
 Pickled: TypeAlias = tuple[bytes, list[Array]]
 
-_PLAN = Container("plan", b"\x89dotpln\n", 1)
+_PLAN = Container("plan", b"\x89dotpln\n", 2)
 _OPTIONS = ("dtype", "precision", "preferred_element_type", "max_bytes")
+_LATER_OPTIONS = ("order", "strip_exponent")  # written unless they are the defaults
 
 
 class Contents(NamedTuple):
@@ -45,13 +50,14 @@ class Contents(NamedTuple):
     split: Split | None
     shortcut: "tuple[Contents, float, DType] | None"  # the fields of a `Shortcut`
     library: str | None = None  # that the constants came from
+    regrouping: Regrouping | None = None
 
 
 def save(path: Any, contents: Contents) -> None:
     text, arrays, others = _written(contents)
     if others:
         raise ArgumentError(f"a file cannot hold constants of {others[0].dtype}; pickle the plan instead")
-    _PLAN.save(path, text, arrays)
+    _container(contents).save(path, text, arrays)
 
 
 def load(path: Any) -> Contents:
@@ -60,12 +66,21 @@ def load(path: Any) -> Contents:
 
 def pickled(contents: Contents) -> Pickled:
     text, arrays, others = _written(contents)
-    return b"".join(_PLAN.pieces(text, arrays)), others
+    return b"".join(_container(contents).pieces(text, arrays)), others
 
 
 def unpickled(state: Pickled) -> Contents:
     data, others = state
     return _placed(*_PLAN.read(io.BytesIO(data), len(data), lambda text, take: _read(text, take, others)))
+
+
+def _container(contents: Contents) -> Container:
+    is_later = contents.regrouping or _later_options(contents.computation.options)
+    return _PLAN if is_later else _PLAN._replace(version=1)
+
+
+def _later_options(options: Options) -> list[str]:
+    return [name for name in _LATER_OPTIONS if getattr(options, name) != getattr(DEFAULTS, name)]
 
 
 def _written(contents: Contents) -> tuple[str, list[Array], list[Array]]:
@@ -89,8 +104,8 @@ def _written(contents: Contents) -> tuple[str, list[Array], list[Array]]:
 
 
 def _fields(contents: Contents) -> dict[str, Any]:
-    (_, planned, options), summary, _, split, shortcut, library = contents
-    given = {name: getattr(options, name) for name in _OPTIONS}
+    (_, planned, options), summary, _, split, shortcut, library, regrouping = contents
+    given = {name: getattr(options, name) for name in (*_OPTIONS, *_later_options(options))}
     return {
         "terms": planned.equation.terms,
         "output": planned.equation.output,
@@ -103,6 +118,7 @@ def _fields(contents: Contents) -> dict[str, Any]:
         "tune": bool(planned.tune),
         "shares": planned.shares,
         "library": library,
+        "regrouping": regrouping and (regrouping.shapes, regrouping.result),
         "split": split
         and {**split._asdict(), "parts": [x[:2] for x in split.parts], "folded": sorted(split.folded)},
         "shortcut": shortcut and (_fields(shortcut[0]), shortcut[1], shortcut[2].name),
@@ -148,7 +164,8 @@ def _contents(fields: dict[str, Any], arrays: dict[int, Any]) -> Contents:
     planned = Planned(
         equation, shapes, order, working_limit, bool(fields["tune"]), bool(fields["shares"]), most
     )
-    options = checked(Options(**{name: fields["options"][name] for name in _OPTIONS}))
+    later = [name for name in _LATER_OPTIONS if name in fields["options"]]
+    options = checked(Options(**{name: fields["options"][name] for name in (*_OPTIONS, *later)}))
     split = _split(fields["split"], planned, arrays) if arrays else None
     shortcut = None
     if arrays and fields["shortcut"]:
@@ -156,7 +173,17 @@ def _contents(fields: dict[str, Any], arrays: dict[int, Any]) -> Contents:
         shortcut = _contents(own, arrays), float(gain), read_dtype(accumulator, "a dtype")
     _require(fields["library"] in (None, *OWN_RESULTS), "constants")
     computation = Computation("planned", planned, options)
-    return Contents(computation, _summary(fields["report"]), arrays, split, shortcut, fields["library"])
+    regrouping = _regrouping(fields["regrouping"], planned, arrays) if fields.get("regrouping") else None
+    summary = _summary(fields["report"])
+    return Contents(computation, summary, arrays, split, shortcut, fields["library"], regrouping)
+
+
+def _regrouping(fields: Any, planned: Planned, arrays: dict[int, Any]) -> Regrouping:
+    *shapes, result = (read_shape(shape, "an array") for shape in (*fields[0], fields[1]))
+    inner = [shape for position, shape in enumerate(planned.shapes) if position not in arrays]
+    whole = planned.equation.shape
+    _require(list(map(prod, (*shapes, result))) == list(map(prod, (*inner, whole))), "brackets")
+    return Regrouping(tuple(shapes), tuple(inner), result, whole)
 
 
 def _split(fields: dict[str, Any], planned: Planned, arrays: dict[int, Any]) -> Split:

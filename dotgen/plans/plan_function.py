@@ -1,6 +1,6 @@
 """`dotgen.plan`: read its arguments."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from operator import index
 from typing import Any
 
@@ -15,9 +15,13 @@ from dotgen.core import dtypes
 from dotgen.core.errors import ArgumentError, OptionError, brief
 from dotgen.core.strides import c_strides
 from dotgen.frameworks.entry import gather_values, library_name, placeholders, unpacked
+from dotgen.frameworks.regrouping import split
+from dotgen.frameworks.stripping.call import check_options
 from dotgen.frontend.equation import labelled_equation, parse, read_shape, split_arguments
+from dotgen.frontend.groups import has_groups, regrouping_of
 from dotgen.frontend.options import Options, checked
 from dotgen.frontend.spec import check_operand_count
+from dotgen.ir.ops import Shape
 from dotgen.lowering.schedule import Layout
 from dotgen.plans.build import Problem, build
 from dotgen.plans.folding import copies_of
@@ -36,6 +40,8 @@ def plan(
     tune: bool = False,
     precision: Any = "highest",
     preferred_element_type: DTypeLike | None = None,
+    strip_exponent: bool = False,
+    sizes: Mapping[str, int] | None = None,
 ) -> Plan:
     """Search for an order once, and return a `Plan` to inspect or to call many times.
 
@@ -43,6 +49,7 @@ def plan(
     `dtype` is given. The operands at the positions in `constants` are copied and contracted now, and
     the plan is called with the others only. `search_seconds` sets the length of the search.
     `max_bytes` bounds the intermediates and the result, by default at most of the free memory.
+    `strip_exponent` and `sizes` are einsum's.
     """
     subscripts, given = split_arguments(operands)
     if isinstance(subscripts, str):
@@ -55,8 +62,11 @@ def plan(
             precision=precision,
             preferred_element_type=preferred_element_type,
             max_bytes=max_bytes,
+            strip_exponent=strip_exponent,
         )
     )
+    if options.strip_exponent:
+        check_options(options)
     fixed = _read_positions(constants, len(given))
     held = [n for n, x in enumerate(given) if not shapes or (n in fixed and not isinstance(x, tuple))]
     unread = iter(placeholders([given[n] for n in held if n not in fixed]))
@@ -64,10 +74,20 @@ def plan(
     if space is host.HOST:
         found = host.made_regular(found)
     arrays = dict(zip(held, found, strict=True))
+    extents = [arrays[n].shape if n in arrays else read_shape(x, f"operand {n}") for n, x in enumerate(given)]
+    regrouping = None
+    if has_groups(subscripts, sizes):
+        whole = regrouping_of(subscripts, tuple(extents), sizes)
+        arrays = dict(zip(held, split(found, *whole.only(held)[:2]), strict=True))
+        regrouping, extents = (
+            whole.only([n for n in range(len(given)) if n not in fixed]),
+            [*whole.split_shapes],
+        )
+        options = options._replace(order="C") if whole.merges else options
     element = dtypes.FLOAT64 if options.dtype is None else options.dtype
     if shapes and element in dtypes.FLOAT8S:  # it describes the operands, whose products are wider
         options = options._replace(dtype=None)
-    layouts = [_layout(n, arrays.get(n), x, element, n in fixed) for n, x in enumerate(given)]
+    layouts = [_layout(n, arrays.get(n), x, element, n in fixed) for n, x in enumerate(extents)]
     equation, names = labelled_equation(parse(subscripts), [layout.shape for layout in layouts])
     # A constant is copied, so it is never the same array as an operand that is not one.
     identities = [(id(arrays[n]), n in fixed) if n in arrays else n for n in range(len(given))]
@@ -75,12 +95,13 @@ def plan(
     backend = space.backend if device is None else _backend(device)
     library = library_name([given[n] for n in fixed])
     problem = Problem(equation, names, layouts, aliases, options, backend, search_seconds, tune, library)
-    return build(problem, copies_of({n: arrays.get(n) for n in sorted(fixed)}))
+    built = build(problem, copies_of({n: arrays.get(n) for n in sorted(fixed)}))
+    built._regrouping = regrouping
+    return built
 
 
-def _layout(position: int, array: Any, shape: Any, element: dtypes.DType, is_copied: bool) -> Layout:
+def _layout(position: int, array: Any, shape: Shape, element: dtypes.DType, is_copied: bool) -> Layout:
     if array is None:
-        shape = read_shape(shape, f"operand {position}")
         return Layout(shape, c_strides(shape), element)
     layout = layout_of((array.shape, array.strides, array.dtype), f"operand {position}")
     return layout._replace(strides=c_strides(layout.shape)) if is_copied else layout

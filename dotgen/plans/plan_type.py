@@ -15,7 +15,11 @@ from dotgen.core.errors import optional_module
 from dotgen.dispatch import Run, run_on
 from dotgen.frameworks import entry
 from dotgen.frameworks.entry import call
-from dotgen.frontend.computation import Computation
+from dotgen.frameworks.regrouping import run_regrouped, shapes_of
+from dotgen.frameworks.stripping.call import call_stripped
+from dotgen.frontend.computation import Computation, check_count, check_shape
+from dotgen.frontend.groups import Regrouping
+from dotgen.ir.ops import Shape
 from dotgen.planner.paths import path_of
 from dotgen.plans import plan_files
 from dotgen.plans.folding import Constants
@@ -61,6 +65,7 @@ class Plan:
 
     __module__ = "dotgen"  # which a pickle names
     _shortcut: Shortcut | None = None
+    _regrouping: Regrouping | None = None  # of the operands that are not constants
 
     def __init__(
         self, computation: Computation, summarise: Callable[[], Summary], constants: Constants | None = None
@@ -122,11 +127,17 @@ class Plan:
         arrays, split = (held.arrays, held.split) if held else ({}, None)
         shortcut = short and (short.plan._contents(), short.gain, short.accumulator)
         return Contents(
-            self._computation, self._summary, arrays, split, shortcut, held.library if held else None
+            self._computation,
+            self._summary,
+            arrays,
+            split,
+            shortcut,
+            held.library if held else None,
+            self._regrouping,
         )
 
     def _filled(self, contents: Contents) -> "Plan":
-        self._computation, self._summary, arrays, split, shortcut, library = contents
+        self._computation, self._summary, arrays, split, shortcut, library, self._regrouping = contents
         self._constants = split and Constants(self._computation, arrays, split, library)
         self._name = _named(self)
         if shortcut:
@@ -140,9 +151,10 @@ class Plan:
         with the same bits as here. `progress` shows a tqdm bar.
         """
         if executor is None and not progress:
-            if self._constants is None:
-                return call(self._computation, arrays, out)
-            return self._run(call, arrays, out)
+            run = call_stripped if self._computation.options.strip_exponent else call
+            if self._constants is None and self._regrouping is None:
+                return run(self._computation, arrays, out)
+            return self._regrouped(run, arrays, out)
         if executor is not None:
             check_executor(executor)
         if not progress:
@@ -158,7 +170,25 @@ class Plan:
             return result
 
     def _run_on(self, workers: Workers, arrays: Sequence[Any], out: Any = None) -> Any:
-        return self._run(partial(entry.route, run=partial(run_on, workers)), arrays, out)
+        if self._computation.options.strip_exponent:
+            return self._regrouped(partial(call_stripped, workers=workers), arrays, out)
+        return self._regrouped(partial(entry.route, run=partial(run_on, workers)), arrays, out)
+
+    def _regrouped(self, run: Run, arrays: Sequence[Any], out: Any) -> Any:
+        if (regrouping := self._regrouping) is None:
+            return self._run(run, arrays, out)
+        if (shapes := shapes_of(arrays)) != regrouping.shapes:
+            self._refuse(shapes, regrouping.shapes)
+        return run_regrouped(
+            lambda _, *given: self._run(run, *given), self._computation, regrouping, arrays, out
+        )
+
+    def _refuse(self, shapes: Sequence[Shape], expected: Sequence[Shape]) -> None:
+        held = self._constants.arrays if self._constants else {}
+        check_count(len(expected), len(shapes), " beside its constants" * bool(held))
+        positions = [n for n in range(len(held) + len(shapes)) if n not in held]
+        for position, shape, own in zip(positions, shapes, expected, strict=True):
+            check_shape(position, tuple(shape), own)
 
     def _run(self, run: Run, arrays: Sequence[Any], out: Any) -> Any:
         if self._constants is None:

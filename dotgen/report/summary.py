@@ -94,7 +94,7 @@ def summarise(
     constants: tuple[int, ...],
 ) -> Summary:
     terms, output, sizes = graph.einsum.attributes.equation
-    words = [_word(name) for name in names]
+    words = [word_for(name) for name in names]
     joiner = "" if all(len(word) == 1 for word in words) else " "
     rates, _ = rates_for(graph.einsum, backend)
     (once, body, origins), routes = work
@@ -148,7 +148,7 @@ def summarise(
     )
 
 
-def _word(name: Any) -> str:
+def word_for(name: Any) -> str:
     """Return a label as text that neither a terminal nor a font takes for a command."""
     if isinstance(name, EllipsisAxis):
         return f"...{name.from_right}"

@@ -21,6 +21,22 @@ Bands: TypeAlias = dict[int, Array]
 
 def evaluate_extended(output: Node, parameters: Mapping[Node, Array], alpha: complex) -> Array:
     """Return `alpha` times the output. All nodes have one dtype, of at least double precision."""
+    return _total(_evaluated(output, parameters, alpha), 0, output)
+
+
+def evaluate_scaled(output: Node, parameters: Mapping[Node, Array], alpha: complex) -> tuple[Array, int]:
+    """The same, as an array and the power of two that it lacks, so that its largest elements are in range."""
+    bands = _evaluated(output, parameters, alpha)
+    top = max([band for band, x in bands.items() if x[np.isfinite(x)].any()], default=0)
+    return _total(bands, top, output), top * _width(output.dtype)
+
+
+def _total(bands: Bands, unit: int, output: Node) -> Array:
+    with np.errstate(all="ignore"):
+        return reduce(np.add, [_shifted(x, band - unit) for band, x in bands.items()]).reshape(output.shape)
+
+
+def _evaluated(output: Node, parameters: Mapping[Node, Array], alpha: complex) -> Bands:
     nodes = execution_order([output])
     readers = Counter(x for node in nodes for x in node.inputs)
     values: dict[Node, Bands] = {}
@@ -41,7 +57,7 @@ def evaluate_extended(output: Node, parameters: Mapping[Node, Array], alpha: com
         if alpha != 1:
             ((own, factor),) = _banded([(0, np.array([alpha], output.dtype))]).items()
             result = _banded([(band + own, x * factor) for band, x in result.items()])
-        return reduce(np.add, [_shifted(x, band) for band, x in result.items()]).reshape(output.shape)
+        return result
 
 
 def _product(node: Node, lhs: Bands, rhs: Bands) -> Iterable[tuple[int, Array]]:
@@ -95,10 +111,13 @@ def _merged(bands: Bands) -> Bands:
     return merged or {0: x}
 
 
+def _width(dtype: DType) -> int:
+    """The eighth of the exponents that is left is room for sums and cancellation."""
+    return int(np.finfo(dtype).maxexp) * 7 // 8
+
+
 def _base(dtype: DType) -> Any:
-    """Return 2^width. The eighth of the exponents that is left is room for sums and cancellation."""
-    limits = np.finfo(dtype)
-    return np.ldexp(limits.dtype.type(1), limits.maxexp * 7 // 8)
+    return np.ldexp(np.finfo(dtype).dtype.type(1), _width(dtype))
 
 
 def _shifted(x: Array, bands: int) -> Array:

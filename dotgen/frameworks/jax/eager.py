@@ -61,11 +61,11 @@ def compute(computation: Computation, operands: Sequence[Any], out: Any, run: Ru
             return run(computation, borrowed.arrays, out)
         result = run_into_new(computation, borrowed.arrays, borrowed.empty, run)
         return (
-            tuple([_adopt(x, operands) for x in result]) if computation.is_graph else _adopt(result, operands)
+            tuple([adopt(x, operands) for x in result]) if computation.is_graph else adopt(result, operands)
         )
 
 
-def _adopt(result: Any, operands: Sequence[Any]) -> Any:
+def adopt(result: Any, operands: Sequence[Any]) -> Any:
     """Without x64, JAX narrows a result that NumPy's promotion made 64 bits wide, as it does its own."""
     committed = [(n, x.devices()) for n, x in enumerate(operands) if isinstance(x, jax.Array) and x.committed]
     for position, devices in committed[1:]:

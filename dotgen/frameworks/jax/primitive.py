@@ -66,12 +66,15 @@ def call(computation: Computation, operands: Sequence[Any], out: Any, run: Run) 
     return _traced(computation, operands, precision, stays_weak)
 
 
+def shapes_of(operands: Sequence[Any]) -> tuple[tuple[int, ...], ...]:
+    return tuple([tuple([n if isinstance(n, int) else _UNKNOWN_EXTENT for n in x.shape]) for x in operands])
+
+
 def _described(computation: Computation, operands: Sequence[Any]) -> TypedEinsum:
-    shapes = tuple([tuple([n if isinstance(n, int) else _UNKNOWN_EXTENT for n in x.shape]) for x in operands])
-    return describe(computation, shapes, tuple([x.dtype for x in operands]))
+    return describe(computation, shapes_of(operands), tuple([x.dtype for x in operands]))
 
 
-def _backend() -> Backend:
+def planning_backend() -> Backend:
     return CPU if jax.default_backend() == "cpu" else _ACCELERATOR
 
 
@@ -103,7 +106,7 @@ def _traced(
     )
     computation = einsum_of(distinct, output, options).checked()
     if needs_lax(list(map(jax.typeof, operands))):
-        return by_lax(_described(computation, operands), operands, precision, _backend())
+        return by_lax(_described(computation, operands), operands, precision, planning_backend())
     return einsum_p.bind(*operands, computation=computation, precision=precision, is_weak=is_weak)
 
 
@@ -120,10 +123,14 @@ def _refuse_slices(structure: TypedEinsum) -> None:
     graph = call_graph(structure.equation, layouts, None, computation.options)
     order = order_of(as_asked(einsum, computation, result_bytes(einsum)), CPU, SLACK_SECONDS)
     if fit(graph, order, CPU, limit, None, here=False).order.cuts:
-        raise ArgumentError(
-            "this call needs slices to meet its memory limit, and takes none on sharded arrays or under a "
-            "transformation of JAX's; call it outside, or through jax.pure_callback"
-        )
+        raise needs_slices()
+
+
+def needs_slices() -> ArgumentError:
+    return ArgumentError(
+        "this call needs slices to meet its memory limit, and takes none on sharded arrays or under a "
+        "transformation of JAX's; call it outside, or through jax.pure_callback"
+    )
 
 
 def _abstract(*operands: Any, computation: Computation, precision: str | None, is_weak: bool) -> Any:
@@ -157,7 +164,7 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], **parameters: Any) -> 
     def in_steps(*values: Any) -> Any:
         """In pairs, the derivatives share the intermediates."""
         operands = list((dict(enumerate(primals)) | dict(zip(moving, values, strict=True))).values())
-        steps = in_pairs(structure, _backend(), SLACK_SECONDS)
+        steps = in_pairs(structure, planning_backend(), SLACK_SECONDS)
         return run_pairs(
             steps,
             operands,

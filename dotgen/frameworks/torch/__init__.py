@@ -11,11 +11,12 @@ from dotgen.frameworks.torch.autograd import opaque
 from dotgen.frameworks.torch.einsum_operation import contract, remember
 from dotgen.frameworks.torch.graph_operation import run_graph
 from dotgen.frameworks.torch.ragged_operation import run_ragged
+from dotgen.frameworks.torch.stripping import stripped
 from dotgen.frameworks.torch.tensors import adopted, placeholder, plain_view
 from dotgen.frameworks.torch.type_rules import blank, settings, typed
 from dotgen.frontend.computation import Computation
 
-__all__ = ["adopted", "blank", "call", "placeholder", "plain_view", "settings", "typed"]
+__all__ = ["adopted", "blank", "call", "placeholder", "plain_view", "settings", "stripped", "typed"]
 
 _is_autocast = torch._C._is_any_autocast_enabled
 

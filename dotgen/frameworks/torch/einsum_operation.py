@@ -282,7 +282,9 @@ class _Contraction:
         for position, dtype in enumerate(self.types):
             if wanted[position] and cotangents[0] is not None:
                 others = conjugates[:position] + conjugates[position + 1 :]
-                gradient = self._gradient(position, others, cotangents[0])
+                gradient = self.spread(
+                    position, _contract_inside(self.rule(position), [cotangents[0], *others])
+                )
                 if gradient.dtype is not (own := TORCH_DTYPES[dtype]):
                     gradient = (gradient if own.is_complex else gradient.real).to(own)
                 gradients[position] = gradient
@@ -296,11 +298,15 @@ class _Contraction:
         ]
         return reduce(torch.add, terms)
 
-    def _gradient(self, position: int, others: Sequence[Any], cotangent: Any) -> Any:
+    def rule(self, position: int) -> Computation:
+        """Return the einsum of the cotangent and the other operands that gives a gradient to `spread`."""
         if position not in self.rules:
             self.rules[position] = _rule(self.structure.computation, self.structure.einsum, position)
-        computation, (_, small, _, targets) = self.rules[position]
-        gradient, shape = _contract_inside(computation, [cotangent, *others]), self.shapes[position]
+        return self.rules[position][0]
+
+    def spread(self, position: int, gradient: Any) -> Any:
+        """Give the result of a `rule` its operand's shape."""
+        (_, small, _, targets), shape = self.rules[position][1], self.shapes[position]
         distinct = [shape[targets.index(target)] for target in range(len(small))]
         if 1 in small:  # where nothing else gives a label its extent
             unsqueezed = [1 if own == 1 else extent for own, extent in zip(small, distinct, strict=True)]
