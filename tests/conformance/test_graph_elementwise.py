@@ -13,7 +13,7 @@ from dotgen.backends.cuda.device import Source
 from dotgen.ir.elementwise import loop_of
 from dotgen.opset.ufuncs import ARITY
 from tests.engines import available
-from tests.reference import BFLOAT16, DTYPES, NARROW
+from tests.reference import BFLOAT16, DTYPES, FLOAT8S, NARROW
 
 UFUNCS = sorted(ARITY.keys() - {"where", "imag"})
 
@@ -29,6 +29,8 @@ def operands_of(op, dtype):
         a = np.append(a, dtype.type(1000)) if op in ("exp", "sinh", "cosh") else a  # it overflows
     else:
         a = np.array([0.0, -0.0, 0.5, -0.75, 1, -1, 2.5, -7, 30, np.inf, -np.inf, np.nan]).astype("float32")
+        if dtype == FLOAT8S[0]:  # which would make a negative nan of -inf, and a GPU drops a nan's sign
+            a = a.clip(-448, 448)
         if op == "floor_divide":  # quotients that float32 holds to a half
             a = np.append(
                 a, np.float32([0.3, 0.7, *np.linspace(1.3e6, 5e6, 12)]) if dtype.itemsize > 2 else a[:0]

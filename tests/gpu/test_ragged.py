@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import dotgen
+from dotgen.core.dtype_tables import as_bits
 from tests.gpu.test_streams import captured, side  # noqa: F401
 from tests.ragged import PRODUCTS, expected_product, operands_of
 from tests.routes.test_cuda_ragged import RaggedTests, check, only  # noqa: F401
@@ -16,7 +17,9 @@ PAIR = operands_of("mn", "float32", m=12, k=8, n=8, g=3)
 @pytest.fixture
 def gpu(cupy):
     def placed(x):
-        return cupy.asarray(x, order="F" if np.isfortran(x) else "C") if isinstance(x, np.ndarray) else x
+        if not isinstance(x, np.ndarray):
+            return x
+        return cupy.asarray(as_bits(x), order="F" if np.isfortran(x) else "C").view(x.dtype)
 
     return SimpleNamespace(wrap=lambda f: lambda *x, **options: f(*map(placed, x), **options).get())
 
