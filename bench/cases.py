@@ -28,6 +28,11 @@ class Case(NamedTuple):
         return f"{self.suite}/{self.name}"
 
     @property
+    def is_ragged(self) -> bool:
+        """Each row then meets one matrix only."""
+        return self.suite == "ragged"
+
+    @property
     def terms(self) -> list[str]:
         return self.spec.partition("->")[0].split(",")
 
@@ -58,7 +63,8 @@ class Case(NamedTuple):
     @property
     def flops(self) -> int:
         """The real operations in opt_einsum's order, so that every engine is credited with the same work."""
-        _, info = opt_einsum.contract_path(self.spec, *self.shapes, shapes=True, optimize="auto-hq")
+        shapes = (self.shapes[0], (1, *self.shapes[1][1:])) if self.is_ragged else self.shapes
+        _, info = opt_einsum.contract_path(self.spec, *shapes, shapes=True, optimize="auto-hq")
         return int(info.opt_cost) * (4 if self.dtype.startswith("complex") else 1)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import opt_einsum
 
+from bench import ragged
 from bench.cases import Case
 from dotgen.cli.samples import random_array
 from dotgen.core.dtypes import BY_NAME, FLOAT8S, Array
@@ -51,7 +52,8 @@ def _random_block(dtype: str, position: int, true_share: float) -> Array:
 
 
 def _terms_in_a_sum(case: Case) -> int:
-    return prod(n for label, n in case.extents.items() if label not in case.output)
+    kept = case.output + "g" * case.is_ragged
+    return prod(n for label, n in case.extents.items() if label not in kept)
 
 
 def _slab(case: Case) -> dict[str, Array]:
@@ -80,6 +82,9 @@ def expected(case: Case, folder: Path | None = None) -> Array:
         for axis, label in enumerate(term):
             if picks[label].size < case.extents[label]:
                 arrays[position] = arrays[position].take(picks[label], axis)
+    if case.is_ragged:
+        arrays[1] = arrays[1][np.searchsorted(ragged.sizes_of(case).cumsum(), picks["m"], "right")]
+        case = case._replace(spec="mk,mkn->mn")
     kind = BY_NAME[case.dtype].kind
     if kind in "biu":
         return np.asarray(np.einsum(case.spec, *arrays, optimize=len(arrays) > 2))

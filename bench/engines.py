@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bench import data
+from bench import data, ragged
 from bench.cases import Case
 from dotgen.cli.devices import open_device
 from dotgen.core.dtype_tables import as_bits, is_added
@@ -88,7 +88,8 @@ def _load(name: str, device: str) -> Engine:
         einsum = partial(einsum, optimize=True)
     declines = partial(_loops_too_long, name != "numpy") if name in ("numpy", "numpy-opt", "tblis") else None
     version = getattr(module, "__version__", None) or _installed_version(module.__name__)
-    return _on_plain_arrays(version, einsum, device, declines)
+    by_groups = {"dotgen": ragged.by_dotgen, "numpy": ragged.by_loop, "cupy": ragged.by_loop}.get(name)
+    return _on_plain_arrays(version, einsum, device, declines, by_groups)
 
 
 def _installed_version(name: str) -> str:
@@ -99,15 +100,18 @@ def _installed_version(name: str) -> str:
 
 
 def _on_plain_arrays(
-    version: str, einsum: Callable[..., Any], device: str, declines: Callable[[Case], bool] | None
+    version: str, einsum: Callable[..., Any], device: str, declines: Callable[[Case], bool] | None, by_groups: Callable[..., Any] | None = None
 ) -> Engine:
     """An engine that takes NumPy arrays on the CPU and CuPy arrays on a GPU."""
     wait = open_device(device).wait
 
     def prepare(case: Case) -> Ready:
-        if declines is not None and declines(case):
+        if by_groups is None if case.is_ragged else declines is not None and declines(case):
             raise NotImplementedError("left out, since this library has no fast path for it")
-        start = partial(einsum, case.spec, *plain_operands(case, device))
+        operands = plain_operands(case, device)
+        start = partial(einsum, case.spec, *operands)
+        if case.is_ragged and by_groups:
+            start = by_groups(np if device == "cpu" else import_module("cupy"), case, *operands)
         return (
             Ready(start, None, getitem)
             if device == "cpu"
@@ -197,9 +201,10 @@ def _torch(device: str) -> Engine:
         return np.asarray(tensor)
 
     def prepare(case: Case) -> Ready:
+        operands = list(map(put, data.operands(case))) if device == "cpu" else _repeated(case, put, torch.tile)
+        start = ragged.by_loop(torch, case, *operands) if case.is_ragged else partial(torch.einsum, case.spec, *operands)
         if device == "cpu":
-            return Ready(partial(torch.einsum, case.spec, *map(put, data.operands(case))), None, pick)
-        start = partial(torch.einsum, case.spec, *_repeated(case, put, torch.tile))
+            return Ready(start, None, pick)
         torch.cuda.synchronize()
         return Ready(start, lambda _: torch.cuda.synchronize(), pick)
 
@@ -214,10 +219,15 @@ def _jax(device: str) -> Engine:
     target = jax.devices(device)[0]
 
     def prepare(case: Case) -> Ready:
+        if case.is_ragged and device == "cpu" and prod(case.extents.values()) > _MOST_LOOPED_PRODUCTS:
+            raise NotImplementedError("left out, since XLA multiplies every row by every matrix")
         placed = jax.block_until_ready(
             _repeated(case, partial(jax.device_put, device=target), jax.numpy.tile)
         )
         compiled = jax.jit(lambda *xs: jax.numpy.einsum(case.spec, *xs, precision="highest"))
+        if case.is_ragged:
+            compiled = jax.jit(partial(jax.lax.ragged_dot, precision="highest"))
+            placed.append(jax.device_put(ragged.sizes_of(case), target))
         return Ready(
             partial(compiled, *placed), methodcaller("block_until_ready"), lambda x, at: np.asarray(x[at])
         )

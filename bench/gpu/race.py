@@ -73,7 +73,7 @@ def run(session: Session, cases: Sequence[Case], names: Sequence[str]) -> bool:
 
 
 def _traffic(cases: Sequence[Case]) -> str:
-    large = [case for case in cases if case.bytes > _SMALL_BYTES]
+    large = [case for case in cases if case.bytes > _SMALL_BYTES and not case.is_ragged]
     if not large:
         return ""
     mean = geometric_mean([traffic_of(case).bytes / case.bytes for case in large])
@@ -113,7 +113,8 @@ def _host_table(race: Race) -> list[str]:
 
 def _ahead(case: Case, references: Path) -> None:
     backend = planning_backend()
-    backend.prepare(compiled_for(case, backend).routes)
+    if not case.is_ragged:
+        backend.prepare(compiled_for(case, backend).routes)
     data.expected(case, references)
 
 
