@@ -27,6 +27,21 @@ Index middle_of(Index size_class) {
   return (9 + size_class % 4 * 2) << ((size_class - kExactSizes) / 4 + 1);
 }
 
+// Laying out a step takes about 20 microseconds, so those of recent short groups are kept. One
+// table for the process bounds their memory, however many layouts it sees.
+constexpr int kKeptSteps = 512;
+constexpr double kMostKeptCycles = 4e6;
+
+struct KeptStep {
+  std::atomic<bool> is_busy{false};  // nobody waits for it, since a fork may leave it set
+  Index owner = 0, size = 0;
+  std::shared_ptr<const Step> step;
+};
+
+// Never destroyed, since the pool's threads outlive `main`.
+KeptStep* const kept_steps = new KeptStep[kKeptSteps];
+std::atomic<Index> owners{0};
+
 Index read_size(const char* address, DType dtype, Index most) {
   Index size;
   if (size_of(dtype) == sizeof size) {
@@ -63,7 +78,7 @@ class RaggedStep final : public Step {
       };
       char* const result = static_cast<char*>(out) + offset(&Mode::out, whole_.out_dtype);
       if (piece.zero_bytes) return void(std::memset(result, 0, piece.zero_bytes));
-      make_step(group_of(piece.size, is_serial), searched(piece.size, is_serial).choice)
+      step_for(piece, is_serial)
           ->run(static_cast<const char*>(lhs) + offset(&Mode::lhs, whole_.lhs_dtype),
                 static_cast<const char*>(rhs) + offset(&Mode::rhs, whole_.rhs_dtype), nullptr,
                 result);
@@ -71,7 +86,8 @@ class RaggedStep final : public Step {
     double cycles = 0;
     for (const Piece& piece : pieces) cycles += piece.cycles;
     const std::size_t shared = count_shared(pieces, cycles);
-    for (std::size_t i = 0; i < shared; ++i) run_piece(pieces[i], false), cycles -= pieces[i].cycles;
+    for (std::size_t i = 0; i < shared; ++i)
+      run_piece(pieces[i], false), cycles -= pieces[i].cycles;
     if (shared == pieces.size()) return;
     // Whichever thread is free takes the longest piece that is left.
     std::atomic<std::size_t> next{shared};
@@ -99,7 +115,7 @@ class RaggedStep final : public Step {
   Contraction group_of(Index size, bool is_serial) const {
     Contraction c = whole_;
     (is_sum_ragged_ ? c.k : c.m)[0].extent = size;
-    c.batch.clear(), c.is_serial = is_serial;
+    c.batch.clear(), c.is_serial = is_serial, c.siblings = std::min(groups_.extent, along_.extent);
     for (std::vector<Mode>* modes : {&c.m, &c.n, &c.k}) {
       if (modes->front().extent == 1) modes->clear();
     }
@@ -117,6 +133,25 @@ class RaggedStep final : public Step {
       entry.store(known, std::memory_order_relaxed);
     }
     return known;
+  }
+
+  std::shared_ptr<const Step> step_for(const Piece& piece, bool is_serial) const {
+    const auto make = [&] {
+      return make_step(group_of(piece.size, is_serial), searched(piece.size, is_serial).choice);
+    };
+    if (!is_serial || piece.cycles > kMostKeptCycles) return make();
+    KeptStep& kept = kept_steps[(piece.size + 197 * number_) % kKeptSteps];
+    if (kept.is_busy.exchange(true, std::memory_order_acquire)) return make();
+    std::shared_ptr<const Step> step =
+        kept.owner == number_ && kept.size == piece.size ? kept.step : nullptr;
+    kept.is_busy.store(false, std::memory_order_release);
+    if (step) return step;
+    step = make();
+    if (!kept.is_busy.exchange(true, std::memory_order_acquire)) {
+      kept.owner = number_, kept.size = piece.size, kept.step = step;
+      kept.is_busy.store(false, std::memory_order_release);
+    }
+    return step;
   }
 
   std::vector<Piece> pieces_of(const char* sizes) const {
@@ -156,6 +191,7 @@ class RaggedStep final : public Step {
     return spent < least ? pieces.size() : best;
   }
 
+  const Index number_ = ++owners;
   const Contraction whole_;
   const Mode groups_, along_;
   const bool is_sum_ragged_;

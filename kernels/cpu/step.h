@@ -25,6 +25,8 @@ struct Contraction {
   Epilogue epilogue;
   bool conjugate_lhs = false, conjugate_rhs = false, is_serial = false;
   Watch watch = Watch::kNone;
+  // It is one of so many like steps in a row, which together push its arrays out of the cache.
+  double siblings = 1;
 };
 
 // In the order of `dotgen.backends.cpu.native.ROUTES`.

@@ -119,7 +119,8 @@ void Blocker::leave_work_for_all_threads() {
 
 Style Blocker::usual_style() const {
   const Index rows = b_.total[kRows], cols = b_.total[kCols];
-  const bool fits = 3 * (b_.bytes[kA] + b_.bytes[kB] + b_.bytes[kOut]) <= machine().l3_bytes;
+  const bool fits =
+      3 * b_.siblings * (b_.bytes[kA] + b_.bytes[kB] + b_.bytes[kOut]) <= machine().l3_bytes;
   const bool is_outer = b_.form == Form::kTile && b_.total[kSum] == 1;
   Style style{128,   1,
               false, false,
@@ -190,7 +191,9 @@ double Blocker::largest_buffer() const {
   return largest;
 }
 
-bool Blocker::is_large(Array array) const { return b_.bytes[array] > 2 * machine().l2_bytes; }
+bool Blocker::is_large(Array array) const {
+  return b_.siblings * b_.bytes[array] > 2 * machine().l2_bytes;
+}
 
 bool Blocker::is_worth_fetching(Array array) const {
   if (!is_large(array) || 64 * b_.block_lines(array) > machine().l2_bytes / 4) return false;

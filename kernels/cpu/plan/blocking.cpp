@@ -131,6 +131,7 @@ Blocking describe(const Contraction& c, Form form, bool swapped) {
   blocking.form = form;
   blocking.swapped = swapped;
   blocking.is_serial = c.is_serial;
+  blocking.siblings = c.siblings;
   blocking.is_plain = c.addend_dtype == DType::kNone && is_one(c.epilogue.alpha, c.accumulator) &&
                       c.epilogue.activation == Activation::kNone;
   blocking.dtype[kA] = swapped ? c.rhs_dtype : c.lhs_dtype;

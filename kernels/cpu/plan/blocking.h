@@ -60,6 +60,7 @@ struct Blocking {
   Loops loops;           // group by group, fastest first
   Index total[kGroups];  // elements in each group
   double bytes[kArrays];
+  double siblings;           // as in `Contraction`
   bool in_place[kAddend];    // kernels use the array itself, and not a packed copy
   bool is_fetched[kAddend];  // each block's cache lines are asked for while the one before it runs
   int tile_cols;             // as in `FindKernel`

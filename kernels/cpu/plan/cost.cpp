@@ -290,12 +290,12 @@ class Counter {
     // Tiles that read a block in place visit its rows a little at a time, which prefetchers miss.
     const bool is_jumpy = b_.in_place[array] && array != kOut && b_.form != Form::kDot &&
                           count_[kSum] > 8 && first_stride(array, kSum) > 256;
-    if (bytes <= machine().l2_bytes / 2) {
+    if (b_.siblings * bytes <= machine().l2_bytes / 2) {
       counts[kL2Lines] += lines;
-    } else if (bytes <= 2 * machine().l2_bytes) {
+    } else if (b_.siblings * bytes <= 2 * machine().l2_bytes) {
       counts[kMiddleLines] += lines, counts[kMiddleRuns] += runs;
     } else {
-      const double all = b_.bytes[kA] + b_.bytes[kB] + b_.bytes[kOut];
+      const double all = b_.siblings * (b_.bytes[kA] + b_.bytes[kB] + b_.bytes[kOut]);
       const double far =
           std::clamp(all / machine().l3_bytes - 0.25, 0.0, 1.0);  // the share not in L3
       if (b_.is_streamed(array) && !b_.is_fetched[array]) {
