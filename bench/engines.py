@@ -100,7 +100,11 @@ def _installed_version(name: str) -> str:
 
 
 def _on_plain_arrays(
-    version: str, einsum: Callable[..., Any], device: str, declines: Callable[[Case], bool] | None, by_groups: Callable[..., Any] | None = None
+    version: str,
+    einsum: Callable[..., Any],
+    device: str,
+    declines: Callable[[Case], bool] | None,
+    by_groups: Callable[..., Any] | None = None,
 ) -> Engine:
     """An engine that takes NumPy arrays on the CPU and CuPy arrays on a GPU."""
     wait = open_device(device).wait
@@ -201,8 +205,14 @@ def _torch(device: str) -> Engine:
         return np.asarray(tensor)
 
     def prepare(case: Case) -> Ready:
-        operands = list(map(put, data.operands(case))) if device == "cpu" else _repeated(case, put, torch.tile)
-        start = ragged.by_loop(torch, case, *operands) if case.is_ragged else partial(torch.einsum, case.spec, *operands)
+        operands = (
+            list(map(put, data.operands(case))) if device == "cpu" else _repeated(case, put, torch.tile)
+        )
+        start = (
+            ragged.by_loop(torch, case, *operands)
+            if case.is_ragged
+            else partial(torch.einsum, case.spec, *operands)
+        )
         if device == "cpu":
             return Ready(start, None, pick)
         torch.cuda.synchronize()

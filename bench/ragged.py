@@ -12,7 +12,7 @@ from dotgen.core.dtypes import Array
 
 
 def sizes_of(case: Case) -> Array:
-    """They take every row. Shares are spread exponentially, so the largest of 96 is about five times the mean."""
+    """They take every row. Shares are exponential, so the largest of 96 is about five times the mean."""
     rng = np.random.default_rng(0)
     return rng.multinomial(case.extents["m"], rng.dirichlet([1] * case.extents["g"])).astype(np.int32)
 

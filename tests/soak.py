@@ -23,6 +23,7 @@ from dotgen.backends.cpu.backend import CPU
 from dotgen.backends.cuda.device import H100
 from dotgen.backends.cuda.routes.route_table import CHAIN_ROUTES
 from dotgen.core.errors import OutOfMemoryError
+from tests import ragged
 from tests.cases import random_case
 from tests.emulator import space_for
 from tests.engines import Engine
@@ -52,6 +53,7 @@ _DTYPES = (*DTYPES, *FLOATS, *FLOATS[2:], *FLOATS[2:], *COMPLEXES)
 _EMULATOR_DTYPES = [(x, x, x, _DTYPES[(n + 5) % len(_DTYPES)]) for n, x in enumerate(_DTYPES[:-1])]
 # Few random calls are long chains, so one case in so many also runs a chain that is made to be fused.
 _CASES_FOR_A_CHAIN = 10
+_CASES_FOR_A_RAGGED_ONE = 13
 _MOST_FAILURES = 5
 _environment_lock = Lock()
 
@@ -65,6 +67,12 @@ def make_case(target, seed, number):
     if len(case.operands) > 2 and tightness < 300:  # often so little that the call is sliced, or refused
         case.options["max_bytes"] = 4096 + max(x.nbytes for x in case.operands) * int(tightness) // 75
     return case
+
+
+def _ragged_case(target, seed, number):
+    work = 10.0 ** (3 + number % (5 if target == "cpu" else 4))
+    dtypes = _DTYPES if target == "cpu" else _EMULATOR_DTYPES[number % len(_EMULATOR_DTYPES)]
+    return ragged.random_case([seed, number], work, dtypes, is_clamped=target != "cpu")
 
 
 def _default_engine(target, setting):
@@ -114,6 +122,12 @@ def _work(target, seed, numbers, seconds, current, pipe):
                 running[0] = name = CHAIN_ROUTES[number // _CASES_FOR_A_CHAIN % len(CHAIN_ROUTES)]
                 case = arguments, options = chains.random_call(name, [seed, number])
                 chains.check(backend, name, *arguments, **options)
+            if number % _CASES_FOR_A_RAGGED_ONE == 0:
+                case = _ragged_case(target, seed, number)
+                for engine in [default, Engine("numpy")][: 1 + (target == "cpu")]:
+                    running[0] = engine.name
+                    case.check(engine)
+                tally["ragged products"] += 1
         except Exception as error:
             if isinstance(error, OutOfMemoryError) and "max_bytes" in getattr(case, "options", ()):
                 tally["refused for max_bytes"] += 1

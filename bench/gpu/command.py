@@ -33,7 +33,9 @@ def main(arguments: Sequence[str]) -> int:
             return int(not check.run(session, options.only))
         suites = options.suites or ((*TABLES, "ragged") if options.command == "race" else tune.SUITES)
         cases = [x for x in select(suites, "cuda", dtype=options.dtype) if re.search(options.only, x.key)]
-        cases = [x for x in cases if options.command == "race" or not x.is_ragged]  # which has no routes to tune
+        cases = [
+            x for x in cases if options.command == "race" or not x.is_ragged
+        ]  # which has no routes to tune
         if not cases:
             raise ValueError("no case is selected")
         if options.command == "race":

@@ -16,6 +16,7 @@ def test_every_cpu_route_agrees_with_the_reference():
     tally = soak("cpu", 0, range(200_000), seconds=48)
     assert not tally["failures"]
     assert all(tally[f"steps on {route}"] for route in CPU_ROUTES), tally
+    assert tally["ragged products"]
 
 
 def test_every_emulated_route_agrees_with_the_reference():

@@ -73,10 +73,10 @@ def test_a_sample_of_the_checks_is_clean_and_the_sanitizers_can_fail(tmp_path):
 
 def test_the_race_checks_and_times_each_engine(tmp_path):
     pytest.importorskip("torch")
-    options = ["--only=overhead/chain|dtypes/float32", "--peers=cupy,torch,cutensor", "--workers=1"]
+    options = ["--only=overhead/chain|dtypes/float32|ragged/8", "--peers=cupy,torch,cutensor", "--workers=1"]
     text = succeeding("-m", "bench", "gpu", "race", f"--out={tmp_path}", *options)
     raced = [x for x in results(tmp_path, "race") if x["info"].get("engine") in ("dotgen", "cupy", "torch")]
-    assert [x["outcome"] for x in raced] == ["passed"] * 6
+    assert [x["outcome"] for x in raced] == ["passed"] * 9
     _, own, *peers, ratio = cells(text, "float32")[:5]
     assert float(ratio) == pytest.approx(min(map(float, peers)) / float(own), rel=0.02, abs=0.006)
     assert cells(text, "float32")[-2].endswith("%")
