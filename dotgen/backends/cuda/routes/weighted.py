@@ -39,6 +39,8 @@ from dotgen.lowering.fused import AnyWork, Chain, ChainLoop
 
 # A thread's columns come in strips of up to this many, which a segment must not cut.
 _LEAST_SEGMENT = 16
+# With more sums in a thread, beside widened float8 and the weights, NVRTC 13.0 spills.
+_MOST_WIDENED_SUMS = 96
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,8 @@ def _candidates(chain: Chain, setting: Setting) -> Iterator[Candidate]:
     index = max(along, key=lambda n: chain.loops[n].extent)
     extent = chain.loops[index].extent
     for tile in tiles_to_try(math, m, n) + [x for x in wide_tiles_for(math) if x.n < 2 * extent]:
+        if math.widening and tile.m * tile.n > _MOST_WIDENED_SUMS * 32 * tile.warps_m * tile.warps_n:
+            continue
         whole = tile.n & (tile.n - 1) or tile.n < _LEAST_SEGMENT
         segment = tile.n if whole else min(tile.n, max(_LEAST_SEGMENT, ceil_power_of_two(extent)))
         in_one = len(summed) == 1 and extent <= segment and chain.steps[1].addend_dtype is None
