@@ -85,6 +85,7 @@ class _Einsum(_Casts, _Sums, total=False):
     alpha: complex
     beta: complex
     max_bytes: float | None
+    semiring: Literal["max-plus", "min-plus", "max-times", "log"] | None
     sizes: Mapping[str, int] | None
 
 class _BatchDot(_Sums, total=False):

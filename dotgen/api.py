@@ -20,7 +20,7 @@ from dotgen.frontend.computation import Computation
 from dotgen.frontend.conv_arguments import read_arguments
 from dotgen.frontend.equation import split_arguments
 from dotgen.frontend.groups import has_groups
-from dotgen.frontend.options import Options, read_flag, read_signature, read_switch
+from dotgen.frontend.options import Options, read_flag, read_semiring, read_signature, read_switch
 from dotgen.frontend.ragged import ragged
 from dotgen.planner.paths import read_tree
 
@@ -41,7 +41,9 @@ def _einsum(subscripts: Any, *given: Any) -> Computation:
     names = [name for name in einsum.__kwdefaults__ or () if name not in ("out", "sizes")]
     options = Options(**dict(zip(names, given, strict=True)))
     types = type(options.alpha), type(options.beta)  # a key must tell 2 from 2.0
-    return Computation("einsum", subscripts, options._replace(factor_type=types))
+    return Computation(
+        "einsum", subscripts, options._replace(factor_type=types, semiring=read_semiring(options.semiring))
+    )
 
 
 def _product(kind: str, arguments: Any, precision: Any, preferred: Any) -> Computation:
@@ -69,6 +71,7 @@ def einsum(
     precision: Any = None,
     preferred_element_type: DTypeLike | None = None,
     max_bytes: int | None = None,
+    semiring: str | None = None,
     strip_exponent: bool = False,
     sizes: Mapping[str, int] | None = None,
 ) -> Any:
@@ -90,6 +93,8 @@ def einsum(
             it is `"highest"`, or for the arrays of torch and JAX what those are set to.
         preferred_element_type: The type of the sums and the result, such as int32 for int8 operands.
         max_bytes: A bound on the memory of the intermediates and the result.
+        semiring: Other operations for the sum and the product: `"max-plus"`, `"min-plus"`, `"max-times"`, or
+            `"log"`, which adds the factors and takes the log-sum-exp of the terms.
         strip_exponent: Return `(mantissa, exponent)`, for `mantissa * 10**exponent`, which may lie far
             outside the range of floats.
         sizes: The sizes of those names in a pattern's brackets that the shapes leave open.
@@ -107,7 +112,7 @@ def einsum(
         subscripts, operands = split_arguments(operands)
         if has_groups(subscripts, sizes):
             run = partial(call_grouped, run, sizes)
-    is_plain = dtype is preferred_element_type is None and max_bytes is None and alpha is _ONE
+    is_plain = dtype is preferred_element_type is semiring is None and max_bytes is None and alpha is _ONE
     is_plain = is_plain and beta is _ZERO and optimize is True and strip_exponent is False
     if is_plain and order is _K and casting is _SAFE and precision is None:
         return run(_plain_einsum(subscripts), operands, out)
@@ -123,6 +128,7 @@ def einsum(
         precision,
         preferred_element_type,
         max_bytes,
+        semiring,
         strip_exponent,
     )
     try:

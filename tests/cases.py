@@ -18,6 +18,7 @@ class Case(NamedTuple):
     operands: list
     options: dict
     stores: list  # all the memory of the operands and of `out`, gaps included
+    expected: object = reference.expected
 
     def check(self, *engines):
         """Fail unless each einsum function is right and writes nowhere else."""
@@ -25,9 +26,9 @@ class Case(NamedTuple):
 
     def results(self, engines):
         """Check as `check` does, and yield each result while it is still there."""
-        wanted = reference.expected(self.spec, *self.operands, **self.options)
+        wanted = self.expected(self.spec, *self.operands, **self.options)
         out = self.options.get("out")
-        before, old = [store.copy() for store in self.stores], None if out is None else out.copy()
+        before, old = [store.tobytes() for store in self.stores], None if out is None else out.copy()
         for einsum in engines:
             got = einsum(self.spec, *self.operands, **self.options)
             wanted.check(got)
@@ -40,7 +41,7 @@ class Case(NamedTuple):
                 assert np.asarray(got).flags[f"{order}_CONTIGUOUS"], f"the result is not in {order} order"
             if np.ndim(got) and got.flags.writeable and not np.may_share_memory(got, self.stores[0]):
                 got[...] = 77  # the next result may get this memory, and must not find its values there
-        assert all(map(np.array_equal, self.stores, before)), "memory outside the result was written"
+        assert [store.tobytes() for store in self.stores] == before, "memory outside the result was written"
 
     def __str__(self):
         def show(x):
@@ -55,7 +56,9 @@ def random_case(seed, number, work=20_000, elements=None, dtypes=DTYPES):
     rng = np.random.default_rng([seed, number])
     count = _pick(rng, [1] * 4 + [2] * 12 + [3, 3, 4, 5])
     elements = elements or work
-    terms, output, sizes = _network(rng, count, work if count < 3 else min(work, 4 * elements), elements)
+    terms, output, sizes = random_network(
+        rng, count, work if count < 3 else min(work, 4 * elements), elements
+    )
     types = [_pick(rng, dtypes)] * count
     if rng.random() < 0.25:
         types = [_pick(rng, dtypes) for _ in types]
@@ -92,7 +95,7 @@ def _pick(rng, choices):
     return choices[int(rng.integers(len(choices)))]
 
 
-def _network(rng, count, work, elements):
+def random_network(rng, count, work, elements):
     """Return terms, an output and sizes. Most have the batch, m, n and k groups of a real product."""
     everyone = list(range(count))
     roles = [([0], True), ([1], True), ([0, 1], False)] if count == 2 and rng.random() < 0.6 else []

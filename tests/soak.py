@@ -23,7 +23,7 @@ from dotgen.backends.cpu.backend import CPU
 from dotgen.backends.cuda.device import H100
 from dotgen.backends.cuda.routes.route_table import CHAIN_ROUTES
 from dotgen.core.errors import OutOfMemoryError
-from tests import ragged
+from tests import ragged, semirings
 from tests.cases import random_case
 from tests.emulator import space_for
 from tests.engines import Engine
@@ -54,6 +54,7 @@ _EMULATOR_DTYPES = [(x, x, x, _DTYPES[(n + 5) % len(_DTYPES)]) for n, x in enume
 # Few random calls are long chains, so one case in so many also runs a chain that is made to be fused.
 _CASES_FOR_A_CHAIN = 10
 _CASES_FOR_A_RAGGED_ONE = 13
+_CASES_FOR_A_SEMIRING = 6
 _MOST_FAILURES = 5
 _environment_lock = Lock()
 
@@ -63,7 +64,11 @@ def make_case(target, seed, number):
     ticket, tightness = np.random.default_rng([seed, number, 0, 1]).integers(1000, size=2)
     _, work, elements = sizes[np.searchsorted(np.cumsum([size[0] for size in sizes]), ticket, "right")]
     dtypes = _DTYPES if target == "cpu" else _EMULATOR_DTYPES[number % len(_EMULATOR_DTYPES)]
-    case = random_case(seed, number, int(work), int(elements), dtypes)
+    if number % _CASES_FOR_A_SEMIRING == 1:
+        dtypes = [dtype for dtype in dtypes if dtype in semirings.DTYPES] or FLOATS[2:]
+        case = semirings.random_case(seed, number, int(work), int(elements), dtypes)
+    else:
+        case = random_case(seed, number, int(work), int(elements), dtypes)
     if len(case.operands) > 2 and tightness < 300:  # often so little that the call is sliced, or refused
         case.options["max_bytes"] = 4096 + max(x.nbytes for x in case.operands) * int(tightness) // 75
     return case

@@ -9,10 +9,12 @@ from dotgen.compiler.call_graph import CallGraph, is_generic
 from dotgen.compiler.fit import Fitted, fit
 from dotgen.compiler.generic_call import GenericCall
 from dotgen.compiler.kernel_call import KernelCall
+from dotgen.compiler.not_negative import NotNegative
 from dotgen.compiler.refitting import Refitting, is_cramped
 from dotgen.compiler.working_memory import check_result, default_limit
 from dotgen.core.errors import DTypeError
 from dotgen.core.memory import ALWAYS_FREE
+from dotgen.core.semirings import MAX_TIMES
 from dotgen.frontend.computation import Planned
 from dotgen.passes.choose import order_of
 from dotgen.planner.budget import reordering_budget
@@ -20,7 +22,7 @@ from dotgen.planner.budget import reordering_budget
 
 def compile_einsum(
     graph: CallGraph, space: Space, planned: Planned | None = None, fitted: Fitted | None = None
-) -> GenericCall | KernelCall | Refitting:
+) -> GenericCall | KernelCall | Refitting | NotNegative:
     """The einsum's node has its order and its limit. `fitted` is used if there is still memory for it."""
     backend, asked = space.backend, graph.einsum.attributes
     check_result(graph, backend)
@@ -40,6 +42,9 @@ def compile_einsum(
         fitted = fit_in(working_limit)
     bind = partial(KernelCall, graph, space=space)
     largest = fitted.working_bytes + graph.new_bytes * (space is HOST)
+    call: KernelCall | Refitting
     if is_cramped(fitted, working_limit) or largest > ALWAYS_FREE:
-        return Refitting(graph, backend, working_limit, fit_in, bind, fitted)
-    return bind(fitted)
+        call = Refitting(graph, backend, working_limit, fit_in, bind, fitted)
+    else:
+        call = bind(fitted)
+    return NotNegative(call) if asked.semiring == MAX_TIMES and space is HOST else call

@@ -15,6 +15,7 @@ from dotgen.lowering.chains import form_chains
 from dotgen.lowering.lower import lower
 from dotgen.lowering.schedule import Schedule, Strides
 from dotgen.passes.choose import order_einsums
+from dotgen.passes.semirings import lower_semirings
 from dotgen.runtime.fusion import fuse_chains
 from dotgen.runtime.program import Program, select_routes
 
@@ -47,6 +48,7 @@ def compile_steps(
     chains: bool = True,
 ) -> Compiled:
     """Compile for parameters with these strides. An output whose strides are None gets the fastest."""
+    outputs = lower_semirings(outputs, backend)
     schedule = lower(parameters, strides, outputs, output_strides, backend.layout_advisor)
     forced = _checked_route(backend)
     if chains:

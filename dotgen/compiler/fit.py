@@ -18,6 +18,7 @@ from dotgen.compiler.working_memory import (
     working_bytes,
 )
 from dotgen.core.memory import ALWAYS_FREE
+from dotgen.core.semirings import LOG
 from dotgen.core.watch import UNWATCHED, WHOLE
 from dotgen.ir import ops
 from dotgen.ir.node import Node
@@ -105,12 +106,17 @@ def _cut(
     most_cost = most_seconds / prices.seconds
     converted = {n for n, x in enumerate(graph.einsum.inputs[: len(network.terms)]) if is_converted(x)}
     model = MemoryModel(int(working_limit) // itemsize, Workspace(), converted)
+    is_log = graph.einsum.attributes.semiring == LOG
     # The planner knows no route, so each attempt that is too large teaches it what routes borrow.
     for attempt in range(ATTEMPTS):
         found = cut_to_fit(network, prices, order, model, budget, most_cost) if model.elements else None
         if found is None:
             break
-        if found.pairs != order.pairs and not can_watch(backend) and may_leave_range(graph.einsum):
+        if (
+            found.pairs != order.pairs
+            and not can_watch(graph.einsum, backend)
+            and may_leave_range(graph.einsum)
+        ):
             found = found._replace(pairs=with_scales_in_place(network, found.pairs))
         fitted = _compile(graph, found, backend, working_limit)
         if fitted is not None and fitted.working_bytes <= working_limit:
@@ -120,7 +126,9 @@ def _cut(
             route = greediest_route(fitted.program)
             share = max(1.25 * share, route.scratch_bytes / route.work.bytes_moved)
             most = max(most, route.scratch_bytes / itemsize)
-        model = MemoryModel(int(0.9 * model.elements), Workspace(share, most), converted)
+        # Nor does it know of the exponentials of a log product.
+        shrink = 0.9 * (working_limit / fitted.working_bytes if fitted and is_log else 1)
+        model = MemoryModel(int(shrink * model.elements), Workspace(share, most), converted)
         order, budget = found, None
     raise too_large(graph, working_limit)
 

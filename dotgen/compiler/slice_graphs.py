@@ -29,6 +29,7 @@ class SliceGraphs:
     def __init__(self, graph: CallGraph, order: Order, watch: int = UNWATCHED) -> None:
         self._graph, self._watch = graph, watch
         self._attributes = graph.einsum.attributes._replace(epilogue=PLAIN)
+        self.semiring: str = self._attributes.semiring
         self.origins: dict[Node, Origin] = {}
         self.inputs: list[Input] = []
 
@@ -78,7 +79,12 @@ class SliceGraphs:
         """Return a block of the result, from its sum and then the old block if that is read."""
         einsum, total = self._graph.einsum, ops.parameter(shape, dtype)
         old = [resized(x, shape) for x in einsum.inputs[len(self._attributes.equation.terms) :]]
-        same = Sum(tuple(range(len(shape))), self._attributes.accumulator, einsum.attributes.epilogue)
+        same = Sum(
+            tuple(range(len(shape))),
+            self._attributes.accumulator,
+            einsum.attributes.epilogue,
+            semiring=self.semiring,
+        )
         block = ops.reduce_sum((total, *[addend for _, addend in old]), same, einsum.dtype)
         return [total, *[parameter for parameter, _ in old]], ops.astype(block, self._graph.result_dtype)
 

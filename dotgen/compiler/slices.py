@@ -125,7 +125,7 @@ def _block(
 
     def summed(*types: dtypes.DType, into: dtypes.DType) -> Compiled:
         terms = tuple(ops.parameter(shape, dtype) for dtype in types)
-        total = ops.reduce_sum(terms, Sum(tuple(range(len(shape))), into), into)
+        total = ops.reduce_sum(terms, Sum(tuple(range(len(shape))), into, semiring=stages.semiring), into)
         return compile_steps(terms, [strides] * len(terms), [total], [strides], backend)
 
     parameters, block = stages.finish(shape, wide)

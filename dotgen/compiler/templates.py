@@ -88,6 +88,8 @@ def _template(computation: Computation, operands: Sequence[Layout], out: Layout 
     options, request = computation.options, read_request(computation.options.optimize)
     if options.max_bytes is not None or request.optimiser or request.sliced or request.limit < inf:
         return None
+    if options.semiring:
+        return None
     terms, _, sizes = equation = computation.equation([x.shape for x in operands])
     graph = call_graph(equation, operands, out, options)
     einsum, network, wanted = graph.einsum, network_of(graph.einsum), graph.result_strides

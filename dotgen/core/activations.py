@@ -34,7 +34,12 @@ DEFINITIONS: dict[str, Callable[[Any, Any, Any], Any]] = {
     "exp": lambda x, a, b: np.exp(x),
     "swish": lambda x, a, b: x * _logistic(a * x),
 }
-CODES = {name: code for code, name in enumerate(DEFINITIONS, 1)}
+# Users cannot name these. They are the two ends of a log product: see `passes/semirings.py`.
+_ALL = DEFINITIONS | {
+    "decay": lambda x, a, b: np.exp(np.fmin(x, 0)),  # 1 for the nan of inf - inf
+    "trusted_log": lambda x, a, b: np.where(x < a, np.nan, np.log(x)),
+}
+CODES = {name: code for code, name in enumerate(_ALL, 1)}
 
 # The values of `relu` and `bounded_relu` ignore beta. Where one is fused from `maximum` and `minimum`, whose
 # operands share the gradient at a tie, beta is the sum of these for the kinks that do so.
@@ -48,7 +53,7 @@ EXACT = frozenset({"relu", "square", "abs", "linear", "bounded_relu"})
 def activate(activation: Activation, x: Any) -> Any:
     """Return the activation of a NumPy array, computed in the array's own dtype."""
     alpha, beta = np.array(activation[1:]).astype(x.dtype)
-    return DEFINITIONS[activation.name](x, alpha, beta)
+    return _ALL[activation.name](x, alpha, beta)
 
 
 def check_activation(function: Activation, dtype: dtypes.DType) -> None:

@@ -60,8 +60,8 @@ class MissingAttributeError(DotgenError, AttributeError):
     """An array has this attribute, but what stands for one under `jit` does not."""
 
 
-class PowerError(DotgenError, ValueError):
-    """An integer is raised to a negative power."""
+class OperandError(DotgenError, ValueError):
+    """An operand holds a value that the operation does not take."""
 
 
 class DTypeError(DotgenError, TypeError):

@@ -15,6 +15,7 @@ from dotgen import dispatch
 from dotgen.arrays.gather import gather
 from dotgen.arrays.host import HOST
 from dotgen.arrays.space import Space
+from dotgen.core import dtypes, semirings
 from dotgen.core.dtypes import DType
 from dotgen.core.errors import ArgumentError, ShapeError
 from dotgen.dispatch import Run
@@ -22,6 +23,7 @@ from dotgen.frameworks.described import bound_of, describe_arrays, in_pairs, run
 from dotgen.frameworks.stripping.scaling import Scaling
 from dotgen.frameworks.stripping.steps import Setting, steps_of
 from dotgen.frontend.computation import Computation, einsum_of
+from dotgen.frontend.options import Options
 from dotgen.ir.ops import Axes, Shape
 from dotgen.runtime.executors import Workers
 
@@ -96,7 +98,13 @@ def call(computation: Computation, operands: Sequence[Any], out: Any, run: Run) 
         chunks: dict[int, Shape] = {label: (equation.sizes[label],) for label in equation.output}
         _shrink(chunks, equation.output, einsum.dtype, None)
         meta = meta_from_array(like, len(chunks), einsum.dtype)
-        return da.zeros(einsum.shape, dtype=einsum.dtype, chunks=tuple(chunks.values()), meta=meta)
+        return da.full(
+            einsum.shape,
+            semirings.zero(options.semiring, einsum.dtype),
+            dtype=einsum.dtype,
+            chunks=tuple(chunks.values()),
+            meta=meta,
+        )
     # Blocks take the place of slices. The result is lazy, so a limit need not hold all of it.
     bound = bound_of(described) if options.max_bytes is None else options.max_bytes
     step = partial(_step, bound=bound, max_bytes=options.max_bytes, like=like)
@@ -114,7 +122,7 @@ def _step(
     _shrink(chunks, output, accumulator, bound)
     # A block's partial sum stays in the accumulator's type, so a half type is rounded once.
     split = [label for label, blocks in chunks.items() if label not in output and len(blocks) > 1]
-    dtype = accumulator if split else einsum.dtype
+    dtype = dtypes.accumulator_for(einsum.dtype) if split else einsum.dtype
     options = options._replace(preferred_element_type=dtype, max_bytes=max_bytes)
     block = partial(_block, einsum_of([t for _, t in operands], output, options), len(split), dtype)
     pairs: list[Any] = []
@@ -131,8 +139,14 @@ def _step(
         concatenate=True,  # of one block only: it unwraps the lists along the other summed labels
         meta=meta_from_array(like, len(output) + len(split), dtype),
     )
-    if split:
-        result = result.sum(axis=tuple(range(len(output), result.ndim)), dtype=dtype)
+    axes = tuple(range(len(output), result.ndim))
+    if split and options.semiring:
+        added = partial(_added, options.semiring)
+        result = da.reduction(
+            result, added, added, axes, dtype=dtype, meta=meta_from_array(like, len(output), dtype)
+        )
+    elif split:
+        result = result.sum(axis=axes, dtype=dtype)
     return result.astype(einsum.dtype)
 
 
@@ -142,6 +156,13 @@ def _block(computation: Computation, extra_axes: int, dtype: DType, *blocks: Any
     if not getattr(result, "ndim", 0) and gather(blocks)[0] is HOST:
         result = np.asarray(result, dtype)
     return result.reshape(result.shape + (1,) * extra_axes)
+
+
+def _added(semiring: str, blocks: Any, axis: Axes, keepdims: bool) -> Any:
+    """Return the sum over the last axes."""
+    term = tuple(range(blocks.ndim))
+    computation = einsum_of([term], term[: -len(axis)], Options(semiring=semiring))
+    return _block(computation, len(axis) * keepdims, blocks.dtype, blocks)
 
 
 def _without_broadcast_axes(x: Any, term: Axes, sizes: Shape) -> tuple[Any, Axes]:

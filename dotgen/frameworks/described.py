@@ -129,7 +129,9 @@ def _in_pairs(
     asked = _as_asked(computation.with_options(max_bytes=None) if slack else computation, einsum)
     order = order_of(asked, backend, slack)
     pairs = sequenced(einsum, order, backend).pairs if accumulator.kind == "O" else order.pairs
-    between = Options(dtype=accumulator, casting="unsafe", precision=options.precision)
+    between = Options(
+        dtype=accumulator, casting="unsafe", precision=options.precision, semiring=options.semiring
+    )
     last = between._replace(
         order=options.order,
         alpha=options.alpha,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dotgen.core import dtypes
+from dotgen.core import dtypes, semirings
 from dotgen.core.dtypes import DType
 from dotgen.core.epilogue import PLAIN, Epilogue
 from dotgen.core.errors import DTypeError, OptionError, ShapeError, brief
@@ -25,7 +25,9 @@ def build_einsum(equation: Equation, operands: Sequence[Node], out: Node | None,
     if result is None:
         is_open = out is options.dtype is None and not _only_moves(equation, options)
         result = dtypes.result_for(common) if is_open else common
-    accumulator = dtypes.accumulator_for(result)
+    if options.semiring:
+        result = _result_in(options, common, result, out)
+    accumulator = semirings.accumulator_for(options.semiring, result)
     if result != common and not _converts(common, result):
         raise DTypeError(f"preferred_element_type={result} cannot hold products of {common}")
     if out is not None:
@@ -61,9 +63,25 @@ def build_einsum(equation: Equation, operands: Sequence[Node], out: Node | None,
             _check_cast("out", out.dtype, accumulator, "", options.casting)
             out = ops.astype(out, accumulator)
         inputs.append(out)
+    precision = read_precision(options.precision)
     return ops.einsum(
-        tuple(inputs), Einsum(equation, accumulator, read_precision(options.precision), epilogue), result
+        tuple(inputs), Einsum(equation, accumulator, precision, epilogue, semiring=options.semiring), result
     )
+
+
+def _result_in(options: Options, common: DType, result: DType, out: Node | None) -> DType:
+    """Return the type of a semiring's result, given that of an ordinary one."""
+    semiring = options.semiring
+    for dtype in (common, result, *([out.dtype] if out else [])):
+        if dtype.kind == "c" and semiring != semirings.TAGGED:
+            raise DTypeError(f"semiring={semiring!r} compares numbers, so it takes no {dtype}")
+        if dtype not in dtypes.CODES or (dtype == dtypes.UINT64 == result and semiring != semirings.LOG):
+            raise DTypeError(f"semiring={semiring!r} takes no {dtype}; convert to float64 or int64 first")
+    if semiring != semirings.LOG or result in dtypes.FLOATS:
+        return result
+    if options.dtype is None and options.preferred_element_type is None:
+        return dtypes.FLOAT64
+    raise DTypeError(f"semiring={semiring!r} gives floats, not {result}")
 
 
 def _only_moves(equation: Equation, options: Options) -> bool:

@@ -5,6 +5,7 @@ from math import inf, prod
 
 from dotgen.backends.cpu.backend import CPU
 from dotgen.backends.interface import Backend
+from dotgen.core.errors import OptionError
 from dotgen.core.memory import out_of_memory
 from dotgen.frontend.computation import Computation
 from dotgen.frontend.conv_arguments import build_conv
@@ -23,6 +24,8 @@ def outputs_of(computation: Computation, operands: Sequence[Node]) -> Sequence[N
         outputs: Sequence[Node] = computation.arguments(operands)
         return outputs
     computation = computation.checked()
+    if computation.options.semiring:
+        raise OptionError("a graph takes no semiring; call this einsum on arrays, outside the graph")
     if computation.kind == "conv":
         return [build_conv(computation.arguments, operands, computation.options)]
     einsum = build_einsum(

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dotgen.core import dtypes
+from dotgen.core import dtypes, semirings
 from dotgen.core.dtypes import DType
 from dotgen.core.errors import ArgumentError, DTypeError, OptionError, brief
+from dotgen.core.semirings import ORDINARY
 from dotgen.core.watch import UNWATCHED
 
 _CASTINGS = {name: name for name in ("no", "equiv", "safe", "same_kind", "unsafe")}
@@ -42,6 +43,7 @@ class Options(NamedTuple):
     watch: int = UNWATCHED
     # Stored pickles hold the fields by position, so a new one goes last.
     strip_exponent: Any = False
+    semiring: str = ORDINARY
 
 
 DEFAULTS = Options()
@@ -55,6 +57,10 @@ def checked(options: Options) -> Options:
     dtype, order, preferred = options.dtype, options.order, options.preferred_element_type
     (alpha, alpha_type), (beta, beta_type) = _factor("alpha", options.alpha), _factor("beta", options.beta)
     types = alpha_type, beta_type, options.factor_type
+    if options.semiring and (alpha != 1 or beta or float in types or complex in types):
+        raise OptionError(
+            f"semiring={options.semiring!r} has no ordinary product or sum, so it takes no alpha or beta"
+        )
     return options._replace(
         dtype=None if dtype is None else read_dtype(dtype, "dtype"),
         order="K" if order is None else _choice("order", order, _ORDERS),
@@ -129,6 +135,12 @@ def read_precision(value: Any) -> str:
     """Also takes JAX's `Precision` members, and None."""
     name = getattr(value, "name", "highest" if value is None else value)
     return _choice("precision", name.lower() if isinstance(name, str) else value, _PRECISIONS)
+
+
+def read_semiring(value: Any) -> str:
+    return (
+        ORDINARY if value is None else _choice("semiring", value, {name: name for name in semirings.PUBLIC})
+    )
 
 
 def read_byte_limit(value: Any) -> int | None:

@@ -13,8 +13,8 @@ from dotgen.core.errors import (
     ArgumentError,
     AxisError,
     DTypeError,
+    OperandError,
     OptionError,
-    PowerError,
     ShapeError,
     brief,
 )
@@ -80,7 +80,7 @@ def apply(op: str, *given: Any) -> Node:
         reason = "; the number is out of range" if isinstance(error, OverflowError) else ""
         raise DTypeError(f"{op} does not take {kinds}{reason}") from None
     if op == "power" and node.dtype.kind == "i" and _is_negative_constant(node.inputs[1]):
-        raise PowerError("an integer cannot be raised to a negative power; convert the base to a float")
+        raise OperandError("an integer cannot be raised to a negative power; convert the base to a float")
     return node
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from dotgen.core.activations import Activation
 from dotgen.core.dtypes import DType, accumulator_for
 from dotgen.core.epilogue import PLAIN, Epilogue
+from dotgen.core.semirings import ORDINARY
 from dotgen.core.watch import UNWATCHED
 from dotgen.ir.node import Node
 
@@ -49,6 +50,7 @@ class Einsum(NamedTuple):
     cuts: tuple[tuple[int, int], ...] = ()  # a label and its chunk
     working_limit: int | None = None  # the bytes that may be used beyond the result
     search: str = "auto"  # or "greedy" or "optimal", where there are no pairs
+    semiring: str = ORDINARY
 
     @property
     def is_bounded(self) -> bool:
@@ -64,6 +66,7 @@ class Dot(NamedTuple):
     precision: str = "highest"
     epilogue: Epilogue = PLAIN
     watch: int = UNWATCHED
+    semiring: str = ORDINARY
 
 
 class Sum(NamedTuple):
@@ -73,6 +76,7 @@ class Sum(NamedTuple):
     accumulator: DType
     epilogue: Epilogue = PLAIN
     watch: int = UNWATCHED
+    semiring: str = ORDINARY
 
 
 def parameter(shape: Shape, dtype: DType, name: str | None = None) -> Node:

@@ -102,4 +102,5 @@ def _in_partial_sums(
     total = Contraction(
         (), m, (), k, accumulator, None, accumulator, work.out_dtype, work.addend_dtype, work.epilogue
     )
-    return work._replace(out_dtype=accumulator, addend_dtype=None, epilogue=PLAIN), partial_loops, total
+    partial = work._replace(out_dtype=accumulator, addend_dtype=None, epilogue=PLAIN)
+    return partial, partial_loops, total._replace(semiring=work.semiring)

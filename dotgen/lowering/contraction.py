@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 from dotgen.core.dtypes import DType
 from dotgen.core.epilogue import Epilogue as Epilogue
+from dotgen.core.semirings import ORDINARY
 from dotgen.core.watch import UNWATCHED
 
 
@@ -36,6 +37,8 @@ class Contraction(NamedTuple):
     Operands and addend are converted to `accumulator` as they are read (see `converts_on_load`), and
     the accumulator is never a half type. Integers wrap; bool is or-of-ands, and any non-zero byte is
     true. `out_dtype` is the accumulator, or a half type rounded once from float32.
+
+    In a `semiring` of `core/semirings.py` the epilogue is plain, and the addend is one more term of the sum.
     """
 
     batch: tuple[Mode, ...]
@@ -53,6 +56,7 @@ class Contraction(NamedTuple):
     precision: str = "highest"  # or "high" or "fast": how far float32 products may be rounded
     is_serial: bool = False  # other workers are busy with other blocks of its chain
     watch: int = UNWATCHED  # see `core/watch.py`; only the CPU is ever asked to
+    semiring: str = ORDINARY
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:

@@ -66,6 +66,7 @@ def contraction_of(
         node.attributes.precision if product else "highest",
         False,
         node.attributes.watch,
+        node.attributes.semiring,
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dotgen.backends.interface import Backend
 from dotgen.core import dtypes
 from dotgen.core.rates import Rates
+from dotgen.core.semirings import MAX_TIMES, ORDINARY
 from dotgen.core.watch import EACH, UNWATCHED, WHOLE
 from dotgen.ir.node import Node, rewrite
 from dotgen.passes.order import expand, network_of
@@ -28,20 +29,23 @@ def rates_for(einsum: Node, backend: Backend) -> tuple[Rates, int]:
     return backend.rates(like), accumulator.itemsize
 
 
-def can_watch(backend: Backend) -> bool:
-    return backend.name == "cpu"
+def can_watch(einsum: Node, backend: Backend) -> bool:
+    return backend.name == "cpu" and not einsum.attributes.semiring
 
 
 def may_leave_range(einsum: Node) -> bool:
     """No product of a few float16 leaves float32, in any order."""
-    if einsum.attributes.accumulator.kind not in "fc":
+    if einsum.attributes.accumulator.kind not in "fc" or einsum.attributes.semiring not in (
+        ORDINARY,
+        MAX_TIMES,
+    ):
         return False
     return len(einsum.inputs) > 4 or {x.dtype for x in einsum.inputs} != _ONLY_HALVES
 
 
 def watch_for(einsum: Node, pairs: Pairs, backend: Backend) -> int:
     """In the order written only a sum can go further than the terms do, which shows in the whole result."""
-    if not can_watch(backend) or not may_leave_range(einsum):
+    if not can_watch(einsum, backend) or not may_leave_range(einsum):
         return UNWATCHED
     return WHOLE if len(pairs) < 2 or is_written(pairs) else EACH
 
@@ -64,7 +68,7 @@ def choose_order(
     if len(operands) > 3 and len(set(operands)) < len(operands):
         given = einsum.attributes.equation.terms
         values = [(x, *map(term.index, term)) for x, term in zip(operands, given, strict=True)]
-    if slack is None and not can_watch(backend):
+    if slack is None and not can_watch(einsum, backend):
         slack = SLACK_SECONDS
     if slack is not None and not may_leave_range(einsum):
         slack = None

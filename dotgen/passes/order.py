@@ -6,10 +6,11 @@ from itertools import chain
 from math import prod
 from typing import NamedTuple
 
-from dotgen.core import dtypes
+from dotgen.core import dtypes, semirings
 from dotgen.core.epilogue import PLAIN
 from dotgen.core.watch import UNWATCHED
-from dotgen.ir import movement, ops
+from dotgen.ir import ops
+from dotgen.ir.elementwise import scalar
 from dotgen.ir.node import Node
 from dotgen.ir.ops import DROPPED, Axes, Dot, DotDimensionNumbers, Equation, Shape, Sum
 from dotgen.planner.network import Network
@@ -58,12 +59,12 @@ def expand(
     watched, and so is the last if its result `is_part` of a longer product.
     """
     (given, output, sizes), accumulator, precision, epilogue = einsum.attributes[:4]
-    addend = einsum.inputs[len(given) :]
+    addend, semiring = einsum.inputs[len(given) :], einsum.attributes.semiring
     origins = {} if origins is None else origins
     if 0 in sizes:
         # Not a product with an empty sum, where an infinity in another operand would make a nan.
-        zeros = movement.zeros(einsum.shape, accumulator)
-        everything = Sum(tuple(range(len(output))), accumulator, epilogue)
+        zeros = ops.broadcast(scalar(semirings.zero(semiring, einsum.dtype), accumulator), einsum.shape)
+        everything = Sum(tuple(range(len(output))), accumulator, epilogue, UNWATCHED, semiring)
         node = ops.reduce_sum((zeros, *addend), everything, einsum.dtype)
         origins[node] = Origin(tuple(range(len(given))), given, output)
         return node
@@ -72,12 +73,12 @@ def expand(
     nodes, sources = _operands(einsum, terms, uses, origins, watch)
     last_watch = watch if is_part and einsum.dtype == accumulator else UNWATCHED
     if not pairs:
-        last = Sum(tuple(map(terms[0].index, output)), accumulator, epilogue, last_watch)
+        last = Sum(tuple(map(terms[0].index, output)), accumulator, epilogue, last_watch, semiring)
         node = ops.reduce_sum((nodes[0], *addend), last, einsum.dtype)
         origins[node] = Origin((0,), (terms[0],), output)
         return node
 
-    between = dtypes.result_for(einsum.dtype) if precision == "fast" else accumulator
+    between = dtypes.result_for(einsum.dtype) if precision == "fast" and not semiring else accumulator
     watch = watch if between == accumulator else UNWATCHED
     products: dict[tuple[Node, Node], dict[DotDimensionNumbers, Node]] = {}
     # For each term: its elements if it is a product, and the most that are live on the way to it.
@@ -97,14 +98,22 @@ def expand(
         operands = nodes[left], nodes[right]
         numbers, labels = _pair(terms[left], terms[right], uses)
         if remaining:
-            dot = Dot(numbers, tuple(range(len(labels))), accumulator, precision, PLAIN, watch)
+            dot = Dot(numbers, tuple(range(len(labels))), accumulator, precision, PLAIN, watch, semiring)
             node = products.setdefault(operands, {}).setdefault(
                 numbers, ops.dot_general(operands, dot, between)
             )
             held.append(prod(node.shape))
             needs.append(max(needs[left], held[left] + needs[right], held[left] + held[right] + held[-1]))
         else:
-            dot = Dot(numbers, tuple(map(labels.index, output)), accumulator, precision, epilogue, last_watch)
+            dot = Dot(
+                numbers,
+                tuple(map(labels.index, output)),
+                accumulator,
+                precision,
+                epilogue,
+                last_watch,
+                semiring,
+            )
             node, labels = ops.dot_general((*operands, *addend), dot, einsum.dtype), output
         origins.setdefault(node, Origin((sources[left], sources[right]), (terms[left], terms[right]), labels))
         nodes.append(node)
@@ -136,7 +145,9 @@ def _operands(
             x = made.setdefault((x, "diagonal", targets), ops.diagonal(x, targets))
         kept = tuple([axis for axis, label in enumerate(term) if uses[label] > 1])
         if len(kept) < len(term) and len(given) > 1:
-            total = ops.reduce_sum((x,), Sum(kept, accumulator, PLAIN, watch), accumulator)
+            total = ops.reduce_sum(
+                (x,), Sum(kept, accumulator, PLAIN, watch, einsum.attributes.semiring), accumulator
+            )
             x = made.setdefault((x, "sum", kept), total)
             terms[position], sources[position] = tuple([term[axis] for axis in kept]), x
             origins.setdefault(x, Origin((position,), (term,), terms[position]))

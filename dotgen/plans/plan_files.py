@@ -25,7 +25,7 @@ from dotgen.frameworks.entry import OWN_RESULTS
 from dotgen.frontend.computation import Computation, Planned
 from dotgen.frontend.equation import einsum_equation, read_shape
 from dotgen.frontend.groups import Regrouping
-from dotgen.frontend.options import DEFAULTS, Options, checked, read_dtype
+from dotgen.frontend.options import DEFAULTS, Options, checked, read_dtype, read_semiring
 from dotgen.frontend.spec import check_operand_count, read_sublist
 from dotgen.ir.ops import DotDimensionNumbers
 from dotgen.passes.order import network_for
@@ -40,7 +40,7 @@ Pickled: TypeAlias = tuple[bytes, list[Array]]
 
 _PLAN = Container("plan", b"\x89dotpln\n", 2)
 _OPTIONS = ("dtype", "precision", "preferred_element_type", "max_bytes")
-_LATER_OPTIONS = ("order", "strip_exponent")  # written unless they are the defaults
+_LATER_OPTIONS = ("order", "semiring", "strip_exponent")  # written unless they are the defaults
 
 
 class Contents(NamedTuple):
@@ -166,6 +166,8 @@ def _contents(fields: dict[str, Any], arrays: dict[int, Any]) -> Contents:
     )
     later = [name for name in _LATER_OPTIONS if name in fields["options"]]
     options = checked(Options(**{name: fields["options"][name] for name in (*_OPTIONS, *later)}))
+    if "semiring" in later:
+        read_semiring(options.semiring)
     split = _split(fields["split"], planned, arrays) if arrays else None
     shortcut = None
     if arrays and fields["shortcut"]:

@@ -19,7 +19,7 @@ from dotgen.frameworks.regrouping import split
 from dotgen.frameworks.stripping.call import check_options
 from dotgen.frontend.equation import labelled_equation, parse, read_shape, split_arguments
 from dotgen.frontend.groups import has_groups, regrouping_of
-from dotgen.frontend.options import Options, checked
+from dotgen.frontend.options import Options, checked, read_semiring
 from dotgen.frontend.spec import check_operand_count
 from dotgen.ir.ops import Shape
 from dotgen.lowering.schedule import Layout
@@ -40,6 +40,7 @@ def plan(
     tune: bool = False,
     precision: Any = "highest",
     preferred_element_type: DTypeLike | None = None,
+    semiring: str | None = None,
     strip_exponent: bool = False,
     sizes: Mapping[str, int] | None = None,
 ) -> Plan:
@@ -49,7 +50,7 @@ def plan(
     `dtype` is given. The operands at the positions in `constants` are copied and contracted now, and
     the plan is called with the others only. `search_seconds` sets the length of the search.
     `max_bytes` bounds the intermediates and the result, by default at most of the free memory.
-    `strip_exponent` and `sizes` are einsum's.
+    `semiring`, `strip_exponent` and `sizes` are einsum's.
     """
     subscripts, given = split_arguments(operands)
     if isinstance(subscripts, str):
@@ -62,6 +63,7 @@ def plan(
             precision=precision,
             preferred_element_type=preferred_element_type,
             max_bytes=max_bytes,
+            semiring=read_semiring(semiring),
             strip_exponent=strip_exponent,
         )
     )

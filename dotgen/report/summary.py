@@ -10,6 +10,7 @@ from dotgen.compiler.call_graph import CallGraph
 from dotgen.compiler.fit import Fitted
 from dotgen.compiler.slice_graphs import SliceGraphs
 from dotgen.compiler.slices import ReportedGraph, Sliced
+from dotgen.core.semirings import MENDED_LOG
 from dotgen.frontend.equation import EllipsisAxis
 from dotgen.ir.node import Node, execution_order
 from dotgen.ir.ops import Axes
@@ -67,6 +68,8 @@ def work_of(fitted: Fitted) -> RoutedGraph:
     routes: dict[Hashable, deque[Route]] = defaultdict(deque)
     for schedule, chosen in pieces:
         for instruction, route in zip(schedule.instructions, chosen, strict=True):
+            if getattr(instruction.work, "semiring", None) == MENDED_LOG:  # the second product of one step
+                continue
             members = instruction.members or (instruction,)  # steps that run as one share its time
             for member in members:
                 share = route._replace(seconds=route.seconds / len(members))

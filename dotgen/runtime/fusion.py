@@ -20,7 +20,11 @@ def fuse_chains(schedule: Schedule, backend: Backend, forced: str | None, tune: 
     instructions, links = dict(enumerate(schedule.instructions)), sole_readers(schedule, fuser.least_bytes)
     intermediates = dict(schedule.intermediates)
     # The contractions that are in no chain yet, of either kind.
-    free = {n: x.work for n, x in instructions.items() if isinstance(x.work, Contraction) and not x.blocks}
+    free = {
+        n: x.work
+        for n, x in instructions.items()
+        if isinstance(x.work, Contraction) and not x.blocks and not x.work.semiring
+    }
     seconds = cache(lambda work: backend.select(work).seconds)
 
     for first in sorted(links):

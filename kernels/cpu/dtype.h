@@ -83,7 +83,12 @@ enum class Activation : int {
   kLogistic,
   kExp,
   kSwish,
+  kDecay,
+  kTrustedLog,
 };
+
+// In the order of `dotgen.core.semirings.CODES`.
+enum class Semiring : int { kOrdinary, kMaxPlus, kMinPlus, kMaxTimes, kLog, kTagged, kMendedLog };
 
 // A number in the epilogue. An integer accumulator reads `whole`, which is exact modulo 2^64.
 struct Factor {

@@ -77,13 +77,13 @@ Machine detect() {
       __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c();
   if (cap == "baseline" || !has_avx2) return found;
   found.isa = "avx2", found.products = &avx2::products, found.moves = &avx2::moves;
-  found.halves = &avx2::halves;
+  found.halves = &avx2::halves, found.semirings = avx2::semirings;
 
   const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
   if (cap == "avx2" || !has_avx512) return found;
   found.isa = "avx512", found.products = &avx512::products, found.moves = &avx512::moves;
-  found.halves = &avx512::halves;
+  found.halves = &avx512::halves, found.semirings = avx512::semirings;
 
   if (cap == "avx512" || !__builtin_cpu_supports("avx512vnni")) return found;
   found.isa = "avx512vnni", found.vnni = avx512::find_vnni_kernel;

@@ -17,6 +17,11 @@ struct Machine {
   int cores;
   Index l2_bytes, l3_bytes;
   const Products* halves = nullptr;  // kernels that convert halves in registers
+  const SemiringKernels* semirings = baseline::semirings;
+
+  const SemiringKernels& semiring(Arithmetic arithmetic) const {
+    return semirings[int(arithmetic) - int(Arithmetic::kMaxPlusFloat32)];
+  }
 };
 
 // Takes effect only before the first call of `machine`. 0 is no limit.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "mending.h"
 #include "plan/cost.h"
 #include "plan/routes.h"
 #include "scratch.h"
@@ -102,12 +103,14 @@ class BlockedStep final : public Step {
 }  // namespace
 
 Estimate estimate(const Contraction& contraction, Route route) {
+  if (contraction.semiring == Semiring::kMendedLog) return estimate_mending(contraction);
   Blocking blocking = choose_blocking(contraction, route);
   const Schedule schedule = make_schedule(blocking);
   return estimate_of(blocking, schedule);
 }
 
 std::shared_ptr<const Step> make_step(const Contraction& contraction, Choice choice) {
+  if (contraction.semiring == Semiring::kMendedLog) return make_mending_step(contraction);
   return std::make_shared<BlockedStep>(contraction, choice);
 }
 

@@ -27,6 +27,7 @@ struct Contraction {
   Watch watch = Watch::kNone;
   // It is one of so many like steps in a row, which together push its arrays out of the cache.
   double siblings = 1;
+  Semiring semiring = Semiring::kOrdinary;
 };
 
 // In the order of `dotgen.backends.cpu.native.ROUTES`.

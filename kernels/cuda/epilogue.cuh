@@ -2,6 +2,7 @@
 #pragma once
 
 #include "access.cuh"
+#include "semirings.cuh"
 
 enum Activation {
   kGivenAtRunTime = -1,
@@ -16,7 +17,9 @@ enum Activation {
   kSoftRelu,
   kLogistic,
   kExp,
-  kSwish
+  kSwish,
+  kDecay,
+  kTrustedLog
 };
 
 template <class T>
@@ -41,6 +44,8 @@ DEVICE T activate(int activation, T x, T alpha, T beta) {
     case kLogistic: return logistic(x);
     case kExp: return exp(x);
     case kSwish: return x * logistic(alpha * x);
+    case kDecay: return exp(fmin(x, T{0}));
+    case kTrustedLog: return x < alpha ? not_a_number<T>() : log(x);
     default: return x;
   }
   // clang-format on
@@ -66,11 +71,13 @@ DEVICE Value<typename Config::Out> finish(const Formula& formula, typename Confi
                                           Value<typename Config::Addend> addend) {
   using Sum = typename Config::Sum;
   using Addend = typename Config::Addend;
-  if (formula.scales) sum = multiply(value_of<Sum>(formula.alpha), sum);
+  if (!is_ring<Sum> && formula.scales) sum = multiply(value_of<Sum>(formula.alpha), sum);
   if constexpr (is_present<Addend>) {
     Sum term = convert<Sum>(addend);
-    if (formula.scales_addend) term = multiply(value_of<Sum>(formula.beta), term);
-    if (is_same<Addend, Value<Addend>> || formula.dtypes[kAddend] != kNoDtype) {
+    if (!is_ring<Sum> && formula.scales_addend) term = multiply(value_of<Sum>(formula.beta), term);
+    if constexpr (semiring_of<Sum> == kMendedLog) {
+      if (term.top == term.top) sum = term;
+    } else if (is_same<Addend, Value<Addend>> || formula.dtypes[kAddend] != kNoDtype) {
       sum = add(sum, term);
     }
   }

@@ -29,6 +29,14 @@ DEVICE void general(const Arguments& arguments) {
   for (Index index = Index{block_index()} * Config::threads + thread_index();
        index < arguments.groups[0].size; index += Index{block_count()} * Config::threads) {
     const Place place = locate(arguments, arguments.groups[0], index);
+    if constexpr (semiring_of<Sum> == kMendedLog) {
+      const Sum guess =
+          load_element<typename Config::Addend, kAddend>(arguments, place.offsets[kAddend]);
+      if (guess.top == guess.top) {
+        finish_and_store<Config>(arguments, guess, place.offsets[kAddend], place.offsets[kOut]);
+        continue;
+      }
+    }
     Total<Sum> total{};
     Sum run{};
 #pragma unroll 1

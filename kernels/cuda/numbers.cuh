@@ -35,6 +35,19 @@ constexpr bool is_narrow = is_float8<T> || is_one_of<T, Half, BFloat>;
 template <class T>
 constexpr bool is_complex = is_one_of<T, Complex<float>, Complex<double>>;
 
+// In the order of `dotgen.core.semirings.CODES`. semirings.cuh has the sums of all but the first.
+enum Semiring { kOrdinary, kMaxPlus, kMinPlus, kMaxTimes, kLog, kTagged, kMendedLog };
+
+template <class Sum>
+constexpr Semiring semiring_of = kOrdinary;
+template <template <Semiring, class> class Sum, Semiring Kind, class T>
+constexpr Semiring semiring_of<Sum<Kind, T>> = Kind;
+template <class Sum>
+constexpr bool is_ring = semiring_of<Sum> != kOrdinary;
+
+template <Semiring Kind, class T>
+struct LogRing;
+
 // NumPy's unsafe cast. As there, a float that the integer type cannot hold gives some integer.
 template <class To, class From>
 DEVICE To convert(From x) {
@@ -42,6 +55,10 @@ DEVICE To convert(From x) {
     return x;
   } else if constexpr (is_same<From, Absent>) {
     return To{};
+  } else if constexpr (is_ring<From>) {
+    return convert<To>(x.number());
+  } else if constexpr (is_ring<To>) {
+    return To::of(convert<typename To::Number>(x));
   } else if constexpr (is_same<From, Bool>) {
     return convert<To>(u32{x.byte != 0});
   } else if constexpr (is_same<From, Truth>) {
@@ -85,10 +102,13 @@ DEVICE T conjugate_if(T x) {
   return x;
 }
 
-// Sums are Truth, u32, u64, float, double or Complex. Integers are unsigned so that they wrap.
+// Sums are Truth, u32, u64, float, double, Complex or those of a semiring. Integers are unsigned so
+// that they wrap.
 template <class T>
 DEVICE T add(T a, T b) {
-  if constexpr (is_same<T, Truth>) {
+  if constexpr (is_ring<T>) {
+    return a.plus(b);
+  } else if constexpr (is_same<T, Truth>) {
     return {a.bit | b.bit};
   } else if constexpr (is_complex<T>) {
     return {a.real + b.real, a.imag + b.imag};
@@ -99,7 +119,9 @@ DEVICE T add(T a, T b) {
 
 template <class T>
 DEVICE T multiply(T a, T b) {
-  if constexpr (is_same<T, Truth>) {
+  if constexpr (is_ring<T>) {
+    return a.times(b);
+  } else if constexpr (is_same<T, Truth>) {
     return {a.bit & b.bit};
   } else if constexpr (is_complex<T>) {
     return {a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real};
@@ -140,5 +162,7 @@ DEVICE auto factor(T x) {
 
 // Short runs of a long sum are added up in this type, so that the error does not grow with length.
 template <class Sum>
-using Total =
-    Either<is_same<Sum, float>, double, Either<is_same<Sum, Complex<float>>, Complex<double>, Sum>>;
+using Total = Either<is_same<Sum, float>, double,
+                     Either<is_same<Sum, Complex<float>>, Complex<double>,
+                            Either<is_same<Sum, LogRing<semiring_of<Sum>, float>>,
+                                   LogRing<semiring_of<Sum>, double>, Sum>>>;

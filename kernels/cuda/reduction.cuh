@@ -53,6 +53,7 @@ DEVICE void add_round(typename Config::Sum (&sums)[N], const Arguments& argument
   }
 #pragma unroll
   for (int i = 0; i < Config::loads; ++i) {
+    if (is_ring<Sum> && (!steps[i].exists || k + i * step >= end)) continue;  // 0 is a term there
 #pragma unroll
     for (int x = 0; x < width; ++x) {
       accumulate(sums[x % N], factor<Sum, Config::conjugate_lhs>(lhs[i].at(x)),

@@ -10,6 +10,7 @@
 #include "tiled/loader.cuh"
 #include "tiled/mma.cuh"
 #include "tiled/results.cuh"
+#include "tiled/semiring.cuh"
 #include "tiled/simt.cuh"
 
 template <class Side>
@@ -71,12 +72,14 @@ struct KTables {
 };
 
 template <class Config>
-using MathOf = Either<Config::products == 0, Simt<Config>, Mma<Config>>;
+using MathOf = Either<is_ring<typename Config::Sum>, RingSimt<Config>,
+                      Either<Config::products == 0, Simt<Config>, Mma<Config>>>;
 
 template <class Config, class Math, template <class, class> class Ending>
 DEVICE void multiply_region(const Arguments& arguments, const Place& batch, const Region& region) {
   using M = typename Config::M;
   using N = typename Config::N;
+  using Sum = typename Config::Sum;
   constexpr int depth = Config::depth, stages = Config::stages;
   constexpr RowTables m_tables = row_tables<M>(0);
   constexpr RowTables n_tables = row_tables<N>(3 * M::rows * sizeof(Index));
@@ -93,6 +96,9 @@ DEVICE void multiply_region(const Arguments& arguments, const Place& batch, cons
   fill_row_tables<Config, N, kRhs>(arguments, n_tables, region, batch);
   ks.fill(arguments, 0);
   barrier();
+  if constexpr (semiring_of<Sum> == kMendedLog) {
+    if (!needs_mending<Config>(arguments, m_tables, n_tables, first_stage)) return;
+  }
 
   Loader<Config, M, typename Config::Lhs, kLhs> lhs;
   Loader<Config, N, typename Config::Rhs, kRhs> rhs;
@@ -127,7 +133,11 @@ DEVICE void multiply_region(const Arguments& arguments, const Place& batch, cons
     if ((ahead + depth) % Config::window == 0) ks.fill(arguments, ahead + depth);
     if (ahead < length) start(ahead, writing);
     commit_copies();
-    math.multiply(reading, reading + rhs_start);
+    if constexpr (is_ring<Sum>) {
+      math.multiply(reading, reading + rhs_start, lesser<Index>(length - k, depth));
+    } else {
+      math.multiply(reading, reading + rhs_start);
+    }
     if (ahead < length) complete(writing);
     writing = reading;
     reading = reading == last_stage ? first_stage : reading + stage_bytes;

@@ -32,6 +32,26 @@ int read_factor(PyObject* number, void* target) {
 
 int kind_of(DType type) { return (type > DType::kBool) + is_inexact(type) + is_complex(type); }
 
+bool suits_semiring(const Contraction& c) {
+  const DType sums = c.accumulator;
+  const bool is_real = sums == DType::kFloat32 || sums == DType::kFloat64;
+  switch (c.semiring) {
+    case Semiring::kOrdinary:
+      return true;
+    case Semiring::kMaxPlus:
+    case Semiring::kMinPlus:
+    case Semiring::kMaxTimes:
+      return is_real || sums == DType::kInt64;
+    case Semiring::kLog:
+      return is_real;
+    case Semiring::kTagged:
+      return is_complex(sums);
+    case Semiring::kMendedLog:
+      return is_real && c.addend_dtype == sums && c.out_dtype == sums;
+  }
+  return false;
+}
+
 const char* fault_in(const Contraction& c) {
   for (DType type : {c.lhs_dtype, c.rhs_dtype, c.addend_dtype, c.out_dtype, c.accumulator}) {
     if (type < DType::kNone || type > DType::kComplex128) return "no such dtype";
@@ -44,6 +64,7 @@ const char* fault_in(const Contraction& c) {
       !(is_narrow(c.out_dtype) && c.accumulator == DType::kFloat32)) {
     return "the result is not of the accumulator's type";
   }
+  if (!suits_semiring(c)) return "the semiring does not take these dtypes";
   if (c.watch != Watch::kNone && c.out_dtype < DType::kFloat32)
     return "the result cannot be watched";
   if (c.rhs_dtype == DType::kNone && !c.n.empty()) return "there are n modes but no rhs";
@@ -160,17 +181,17 @@ Contraction read_contraction(PyObject* encoded) {
   Contraction c;
   Epilogue& e = c.epilogue;
   PyObject *batch, *m, *n, *k;
-  int codes[5], activation = 0, conjugates[2], is_serial, watch = 0;
-  unpack(encoded, "OOOOiiiiippp|O&O&iO&O&i", &batch, &m, &n, &k, codes, codes + 1, codes + 2,
+  int codes[5], activation = 0, conjugates[2], is_serial, watch = 0, semiring = 0;
+  unpack(encoded, "OOOOiiiiippp|O&O&iO&O&ii", &batch, &m, &n, &k, codes, codes + 1, codes + 2,
          codes + 3, codes + 4, conjugates, conjugates + 1, &is_serial, read_factor, &e.alpha,
          read_factor, &e.beta, &activation, read_factor, &e.activation_alpha, read_factor,
-         &e.activation_beta, &watch);
+         &e.activation_beta, &watch, &semiring);
   c.batch = read_each(batch, read_mode), c.m = read_each(m, read_mode);
   c.n = read_each(n, read_mode), c.k = read_each(k, read_mode);
   c.lhs_dtype = DType{codes[0]}, c.rhs_dtype = DType{codes[1]}, c.accumulator = DType{codes[2]};
   c.out_dtype = DType{codes[3]}, c.addend_dtype = DType{codes[4]};
   c.conjugate_lhs = conjugates[0], c.conjugate_rhs = conjugates[1];
-  c.is_serial = is_serial, c.watch = Watch{watch};
+  c.is_serial = is_serial, c.watch = Watch{watch}, c.semiring = Semiring{semiring};
   e.activation = Activation{activation};
   const char* const fault = fault_in(c);
   require(!fault, fault);

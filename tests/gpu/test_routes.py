@@ -2,6 +2,7 @@
 
 from tests.routes.test_cuda_chains import ChainTests
 from tests.routes.test_cuda_routes import RouteTests
+from tests.routes.test_cuda_semirings import SemiringTests
 
 
 class TestOnTheGpu(RouteTests):
@@ -9,4 +10,8 @@ class TestOnTheGpu(RouteTests):
 
 
 class TestChainsOnTheGpu(ChainTests):
+    pass
+
+
+class TestSemiringsOnTheGpu(SemiringTests):
     pass

@@ -28,7 +28,7 @@ def accepts_numbers(work: Contraction) -> bool:
         return False
     if work.rhs_dtype != dtype or work.conjugate_lhs or work.conjugate_rhs:
         return False
-    return work.epilogue == PLAIN and work.addend_dtype is None
+    return work.epilogue == PLAIN and work.addend_dtype is None and not work.semiring
 
 
 def accepts(work: Contraction) -> bool:

@@ -13,9 +13,10 @@ import numpy as np
 from dotgen.backends.cpu import integer_products, maps
 from dotgen.backends.cpu.host_memory import array_at
 from dotgen.backends.interface import Launch
-from dotgen.core import dtypes
+from dotgen.core import dtypes, semiring_terms
 from dotgen.core.activations import activate
 from dotgen.core.dtypes import Array, DType
+from dotgen.core.semirings import MENDED_LOG
 from dotgen.lowering.contraction import Contraction, Map, Mode, Work
 
 Box: TypeAlias = tuple[slice, ...]
@@ -23,6 +24,7 @@ Box: TypeAlias = tuple[slice, ...]
 _BLOCK_BYTES = 4 * 2**20  # of each of lhs, rhs and the result
 _LONGEST_GEMM_SUM = 2048  # GEMM sums in blocks of a few hundred by itself
 _LONGEST_PLAIN_SUM = 256  # other loops add term by term: the error stays under 256 * 2**-26
+_MOST_TERMS = 2**16  # of a block in a semiring, all of which are in memory at once
 
 
 def bind(work: Work) -> Launch:
@@ -41,6 +43,8 @@ def scratch_bytes(work: Work) -> int:
     if isinstance(work, Map):
         return 0
     batch, m, n, k = _block_sizes(work)
+    if work.semiring:
+        return 12 * max(8, work.accumulator.itemsize) * batch * m * n * k
     inputs = batch * k * (m + n)
     if work.accumulator.kind in "iub":
         return 8 * (5 * inputs + 4 * batch * m * n)
@@ -64,9 +68,12 @@ def _contract(work: Contraction, lhs: int, rhs: int, addend: int, out: int) -> N
             )
             for at_k, size_k in groups[3]
         )
-        total = next(partials) if len(groups[3]) == 1 else _added(partials, work.accumulator)
         at = (*at_b, *at_m, *at_n, ...)
         target = result[at]
+        if work.semiring == MENDED_LOG and not np.isnan(old[at]).any():  # type: ignore[index]
+            target[...] = old[at]  # type: ignore[index]
+            continue
+        total = next(partials) if len(groups[3]) == 1 else _added(partials, work)
         target[...] = _finished(work, total, None if old is None else old[at]).reshape(target.shape)
 
 
@@ -76,6 +83,11 @@ def _array(address: int, modes: Sequence[Mode], field: str, dtype: DType) -> Any
 
 def _block_sizes(work: Contraction) -> tuple[int, int, int, int]:
     batch, m, n, k = work.sizes
+    if work.semiring:
+        k = min(k, _MOST_TERMS)
+        n = min(n, _MOST_TERMS // k)
+        m = min(m, _MOST_TERMS // (k * n))
+        return min(batch, _MOST_TERMS // (k * n * m)), m, n, k
     exactly = work.accumulator.kind in "iub"
     elements = _BLOCK_BYTES // (32 if exactly else work.accumulator.itemsize)
     if exactly and work.rhs_dtype is not None and m * n > 1:
@@ -103,6 +115,11 @@ def _blocks(modes: Sequence[Mode], most: int) -> Iterator[tuple[Box, int]]:
 def _partial(work: Contraction, left: Array, right: Array | None) -> Array:
     """Return the sum over one block of k, as a stack of matrices in the accumulator's type."""
     accumulator = work.accumulator
+    if work.semiring:
+        # With k fastest, NumPy adds the terms pairwise.
+        factors = [left[:, :, None]] if right is None else [left[:, :, None], right.swapaxes(1, 2)[:, None]]
+        terms = semiring_terms.times(np, work.semiring, *[x.astype(accumulator, "C") for x in factors])
+        return np.asarray(semiring_terms.total(np, work.semiring, terms))
     left = left.conj() if work.conjugate_lhs else left
     if right is None:
         if left.shape[-1] == 1:
@@ -135,12 +152,15 @@ def _summed(x: Array) -> Array:
     return np.asarray(x.sum(1, x.dtype))
 
 
-def _added(partials: Iterator[Array], accumulator: DType) -> Array:
+def _added(partials: Iterator[Array], work: Contraction) -> Array:
     """Add the blocks of a sum, in double precision where the accumulator has less."""
-    total = next(partials).astype(dtypes.total_for(accumulator))
+    total = next(partials).astype(dtypes.total_for(work.accumulator))
     for partial in partials:
-        total += partial
-    return total.astype(accumulator, copy=False)
+        if work.semiring:
+            total = semiring_terms.plus(np, work.semiring, total, partial)
+        else:
+            total += partial
+    return total.astype(work.accumulator, copy=False)
 
 
 def _finished(work: Contraction, total: Array, addend: Array | None) -> Array:
@@ -149,6 +169,10 @@ def _finished(work: Contraction, total: Array, addend: Array | None) -> Array:
         total = total * _scalar(alpha, work.accumulator)
     if addend is not None:
         addend = addend.astype(work.accumulator, copy=False).reshape(total.shape)
+        if work.semiring == MENDED_LOG:
+            return np.where(np.isnan(addend), total, addend)
+        if work.semiring:
+            return np.asarray(semiring_terms.plus(np, work.semiring, total, addend))
         total = total + (addend if beta == 1 else addend * _scalar(beta, work.accumulator))
     return total if activation is None else np.asarray(activate(activation, total))
 

@@ -9,7 +9,7 @@ from dotgen.backends.cpu.host_memory import array_at
 from dotgen.backends.interface import Launch
 from dotgen.core import dtypes
 from dotgen.core.dtypes import Array
-from dotgen.core.errors import PowerError
+from dotgen.core.errors import OperandError
 from dotgen.lowering.contraction import Map
 
 
@@ -64,7 +64,7 @@ def _strict_power(base: Array, exponent: Array, out: Array) -> None:
     try:
         np.power(base, exponent, out)
     except ValueError:
-        raise PowerError(
+        raise OperandError(
             "an integer cannot be raised to a negative power; convert the base to a float"
         ) from None
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from dotgen import _native
 from dotgen.backends.interface import Launch, Route
-from dotgen.core import activations, dtypes
+from dotgen.core import activations, dtypes, semirings
 from dotgen.core.epilogue import PLAIN
 from dotgen.core.rates import Cache, Rates
 from dotgen.lowering.advice import Advisor
@@ -68,14 +68,22 @@ def encode(work: Contraction) -> tuple[Any, ...]:
         work.conjugate_rhs,
         work.is_serial,
     )
-    if work.epilogue == PLAIN and not work.watch:
+    if work.epilogue == PLAIN and not work.watch and not work.semiring:
         return encoded
     number = _whole if work.accumulator.kind in "biu" else complex
     alpha, beta, activation = work.epilogue
     code, *parameters = (
         (0, 1, 1) if activation is None else (activations.CODES[activation.name], *activation[1:])
     )
-    return (*encoded, number(alpha), number(beta), code, *map(number, parameters), work.watch)
+    return (
+        *encoded,
+        number(alpha),
+        number(beta),
+        code,
+        *map(number, parameters),
+        work.watch,
+        semirings.CODES[work.semiring],
+    )
 
 
 def _whole(number: complex) -> int:

@@ -5,6 +5,7 @@ from math import gcd, inf
 from typing import NamedTuple, TypeAlias
 
 from dotgen.core.dtypes import DType
+from dotgen.core.semirings import LOGS
 from dotgen.lowering.contraction import Contraction, Map, Mode
 from dotgen.lowering.fused import AnyWork, Chain
 
@@ -87,6 +88,11 @@ def dtypes_of(work: AnyWork) -> tuple[DType | None, ...]:
         *operands, out = work.dtypes
         return (*operands, *[None] * (OUT - len(operands)), out)
     return work.lhs_dtype, work.rhs_dtype, work.addend_dtype, work.out_dtype
+
+
+def sum_bytes_of(work: Contraction) -> int:
+    """A sum fills whole registers, and a log sum is two numbers."""
+    return max(4, work.accumulator.itemsize) * (2 if work.semiring in LOGS else 1)
 
 
 def itemsizes_of(work: AnyWork) -> tuple[int, ...]:

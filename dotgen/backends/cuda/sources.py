@@ -13,7 +13,7 @@ from dotgen.backends.cuda.arguments import Format
 from dotgen.backends.cuda.device import Source
 from dotgen.backends.cuda.loops import dtypes_of
 from dotgen.backends.cuda.recipes import Kernel
-from dotgen.core import activations, dtypes
+from dotgen.core import activations, dtypes, semirings
 from dotgen.core.dtypes import DType
 from dotgen.core.epilogue import PLAIN
 from dotgen.lowering.contraction import Map
@@ -52,7 +52,10 @@ def source_of(kernel: Kernel, work: AnyWork, form: Format) -> Source:
     return Source(name, text, headers_of(f"{kernel.family}.cuh"))
 
 
-def sum_type(accumulator: DType) -> str:
+def sum_type(accumulator: DType, semiring: str) -> str:
+    if semiring:
+        ring = "LogRing" if semiring in semirings.LOGS else "Ring"
+        return f"{ring}<Semiring({semirings.CODES[semiring]}), {STORED[accumulator]}>"
     if accumulator.kind in "iu":
         return "u64" if accumulator.itemsize == 8 else "u32"
     return "Truth" if accumulator.kind == "b" else STORED[accumulator]
@@ -77,7 +80,7 @@ def _types(kernel: Kernel, work: AnyWork) -> Iterator[str]:
             converts = work.op == "astype"
             names = [name if name == "Absent" else f"Coded<{out if converts else name}>" for name in names]
     else:
-        total = sum_type(work.accumulator)
+        total = sum_type(work.accumulator, work.semiring)
         activation = work.epilogue.activation
         code = -1 if coded else 0 if activation is None else activations.CODES[activation.name]
         yield f"using Sum = {total};"

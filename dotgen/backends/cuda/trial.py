@@ -9,6 +9,7 @@ from dotgen.backends.cpu import fallback, host_memory
 from dotgen.backends.cuda.apart import apart, bind_apart
 from dotgen.backends.cuda.device import Device
 from dotgen.backends.cuda.loops import (
+    ADDEND,
     OUT,
     Loop,
     Loops,
@@ -24,6 +25,7 @@ from dotgen.core import dtypes
 from dotgen.core.activations import Activation
 from dotgen.core.dtypes import Array, DType
 from dotgen.core.epilogue import Epilogue
+from dotgen.core.semirings import MAX_TIMES, MENDED_LOG, MIN_PLUS
 from dotgen.core.strides import reach
 from dotgen.lowering.contraction import Contraction, Map, Work
 from dotgen.lowering.fused import AnyWork, Chain
@@ -94,6 +96,8 @@ class Trial:
                 first = round_up(-low, 16)
                 self._firsts[array] = first * dtype.itemsize
                 self._buffers[array] = _values(random, dtype, first + high + 1, true_share)
+        if isinstance(work, Contraction) and work.semiring:
+            self._buffers = {n: _ring_values(random, work, x, n) for n, x in self._buffers.items()}
         if isinstance(work, Map) and work.op == "shifted":  # by one element, for which there must be room
             self._buffers[0] = np.resize(self._buffers[0], len(self._buffers[0]) + 1)
             self._buffers[1][:] = 1
@@ -167,6 +171,17 @@ def _regrouped(work: Work, kept: Loops, summed: Loops) -> Work:
         n=tuple(mode for mode in modes if mode.rhs and not mode.lhs),
         k=modes_of(summed),
     )
+
+
+def _ring_values(random: np.random.Generator, work: Contraction, like: Array, array: int) -> Array:
+    """The range is wide enough for the best term to be rare, and a stray term of 0 would beat them all."""
+    low = 1 if work.semiring in (MIN_PLUS, MAX_TIMES) or like.dtype.kind in "bu" else -100
+    values: Array = random.integers(low, low + 100, min(len(like), _PERIOD)).astype(np.float64)
+    if like.dtype.kind == "c":
+        values = values + 1j * random.integers(0, 100, len(values))
+    if work.semiring == MENDED_LOG and array == ADDEND:
+        values[: len(values) // 4 : 3] = np.nan
+    return np.resize(values.astype(like.dtype), len(like))
 
 
 def _values(random: np.random.Generator, dtype: DType, length: int, true_share: float) -> Array:

@@ -71,6 +71,8 @@ def _program(structure: TypedEinsum) -> Any:
 def _beats_xla(step: Contraction) -> bool:
     """XLA fuses an elementwise product or a sum with what lies around it, and has a fast real GEMM."""
     _, m, n, k = step.sizes
+    if step.semiring and k > 1:
+        return step.multiply_adds >= _LEAST_MULTIPLY_ADDS
     if step.rhs_dtype is None or min(k, m * n) == 1 or step.multiply_adds < _LEAST_MULTIPLY_ADDS:
         return False
     is_gemm = not step.batch and max(len(step.m), len(step.n), len(step.k)) == 1

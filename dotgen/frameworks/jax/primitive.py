@@ -23,6 +23,8 @@ from dotgen.backends.cuda.device import H100
 from dotgen.backends.interface import Backend
 from dotgen.compiler.call_graph import call_graph
 from dotgen.compiler.fit import fit
+from dotgen.core import semirings
+from dotgen.core.dtypes import INT64
 from dotgen.core.errors import ArgumentError
 from dotgen.core.strides import c_strides, diagonal_steps
 from dotgen.dispatch import Run
@@ -31,11 +33,13 @@ from dotgen.frameworks.described import TypedEinsum, bound_of, describe, in_pair
 from dotgen.frameworks.jax import eager, ragged
 from dotgen.frameworks.jax.ffi import by_ffi, is_local
 from dotgen.frameworks.jax.lax_steps import by_lax, needs_lax
+from dotgen.frameworks.jax.semirings import tangent_of
 from dotgen.frameworks.jax.weak_types import allowing, check_available, common_type, is_weak, typed
 from dotgen.frontend.computation import Computation, einsum_of
 from dotgen.frontend.nodes import as_asked, result_bytes
 from dotgen.frontend.options import Options, checked
 from dotgen.ir.adjoint import adjoint
+from dotgen.ir.ops import Axes
 from dotgen.lowering.schedule import Layout
 from dotgen.passes.choose import SLACK_SECONDS, order_of
 
@@ -86,6 +90,11 @@ def _traced(
     structure = _described(computation, arrays)
     einsum, (terms, output, sizes) = structure.einsum, structure.equation
     _refuse_slices(structure)
+    semiring = structure.options.semiring
+    if semiring and einsum.dtype.kind in "biu" and einsum.dtype != INT64:
+        with allowing([INT64]):  # the runner cannot saturate without Python
+            wide = _traced(computation.with_options(preferred_element_type=INT64), arrays, precision)
+            return jnp.clip(wide, *semirings.limits(einsum.dtype)).astype(einsum.dtype)
     common = structure.options.dtype or common_type([x.dtype for x in arrays])
     operands, distinct = [], []
     for x, term in zip(arrays, terms, strict=True):
@@ -96,13 +105,15 @@ def _traced(
         x = lax.transpose(reduce(lambda x, pair: jnp.diagonal(x, 0, *pair), pairs, x), permutation)
         operands.append((x.real if x.dtype.kind == "c" and common.kind not in "cb" else x).astype(common))
     if 0 in sizes:  # XLA drops the product, which is here for its shape and sharding
-        return jnp.zeros_like(jnp.einsum(*chain(*zip(operands, distinct, strict=True)), output), einsum.dtype)
+        product = jnp.einsum(*chain(*zip(operands, distinct, strict=True)), output)
+        return jnp.full_like(product, semirings.zero(semiring, einsum.dtype), einsum.dtype)
     given_options = portable(structure).options
     options = Options(
         optimize=given_options.optimize,
         alpha=given_options.alpha,
         factor_type=given_options.factor_type,
         preferred_element_type=einsum.dtype,
+        semiring=semiring,
     )
     computation = einsum_of(distinct, output, options).checked()
     if needs_lax(list(map(jax.typeof, operands))):
@@ -157,6 +168,10 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], **parameters: Any) -> 
     if structure.einsum.dtype.kind in "biu":
         result = einsum_p.bind(*primals, **parameters)
         return result, ad.Zero(jax.typeof(result).to_tangent_aval())
+    if len(primals) <= 2 and structure.options.semiring:
+        result, given = einsum_p.bind(*primals, **parameters), {n: tangents[n] for n in moving}
+        with _as_called(structure.computation, primals):
+            return result, tangent_of(structure, primals, result, given, _in_semiring)
     if len(primals) <= 2:
         terms = [einsum_p.bind(*primals[:n], tangents[n], *primals[n + 1 :], **parameters) for n in moving]
         return einsum_p.bind(*primals, **parameters), reduce(lax.add, terms)
@@ -174,6 +189,10 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], **parameters: Any) -> 
     with _as_called(structure.computation, primals):
         result, tangent = jax.jvp(in_steps, [primals[n] for n in moving], [tangents[n] for n in moving])
     return result, tangent
+
+
+def _in_semiring(terms: Sequence[Axes], output: Axes, operands: Sequence[Any], semiring: str) -> Any:
+    return _traced(einsum_of(terms, output, Options(semiring=semiring)), operands, None)
 
 
 def _transposed(

@@ -11,6 +11,7 @@ import numpy as np
 from dotgen.arrays.gather import gather
 from dotgen.core import dtypes
 from dotgen.core.errors import DTypeError
+from dotgen.core.semirings import LOG
 from dotgen.frontend.computation import Computation
 from dotgen.frontend.options import checked, supported
 from dotgen.ir.ops import Shape
@@ -37,6 +38,7 @@ def typed(computation: Computation, operands: Sequence[Any], out: Any) -> tuple[
         if dtype not in dtypes.CODES:
             raise DTypeError(f"JAX has no dtype for {dtype}")
     factors = [] if options.factor_type is int and options.alpha == 1 else [options.factor_type(1)]
+    factors += [1.0] * (options.semiring == LOG)  # which gives floats
     if len(given) == 1 and next(iter(given)) in dtypes.FLOAT8S and options.factor_type is not complex:
         return computation, operands
     common = jnp.result_type(*_kinds_of(operands), *factors)

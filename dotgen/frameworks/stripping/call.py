@@ -46,6 +46,11 @@ def check_options(options: Options) -> None:
     """Takes the caller's own options, checked. A library's rules may later name a type of integers."""
     if options.beta:
         raise OptionError("strip_exponent returns a new mantissa and exponent, so it takes no beta")
+    if options.semiring:
+        raise OptionError(
+            "strip_exponent scales ordinary products, so it takes no semiring; "
+            "'log' and 'max-plus' work on logarithms, which stay in range"
+        )
     name = "dtype" if options.preferred_element_type is None else "preferred_element_type"
     if (asked := getattr(options, name)) is not None and asked.kind in "biuO":
         raise DTypeError(f"strip_exponent gives a mantissa of floats, which {name}={asked} cannot hold")

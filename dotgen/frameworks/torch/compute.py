@@ -134,7 +134,7 @@ def _with_pending(computation: Computation, operands: Sequence[Any], arrays: lis
     options = checked(computation.options)
     tensors = [(position, x) for position, x in enumerate(operands) if isinstance(x, torch.Tensor)]
     # A sign moves out of the product only if the operand is not cast to a type without one.
-    signed = options.dtype is None or options.dtype.kind not in "biu"
+    signed = not options.semiring and (options.dtype is None or options.dtype.kind not in "biu")
     alpha, conjugated = options.alpha, []
     for position, x in tensors:
         if x.is_neg() and not signed:

@@ -14,6 +14,7 @@ from dotgen import dispatch
 from dotgen.backends.cpu.watching import gain_bits, is_harmless
 from dotgen.core.dtypes import DType
 from dotgen.core.errors import (
+    ArgumentError,
     GradientError,
     OutOfMemoryError,
     RangeError,
@@ -31,6 +32,7 @@ from dotgen.frameworks.described import (
     describe,
     ignores_extents,
     in_pairs,
+    result_shape,
     run_pairs,
     structure_of,
 )
@@ -44,6 +46,7 @@ from dotgen.frameworks.torch.autograd import (
     unbatched,
 )
 from dotgen.frameworks.torch.compute import Result, compute, compute_quickly, result_from, result_of
+from dotgen.frameworks.torch.semirings import SemiringRules
 from dotgen.frameworks.torch.tensors import TORCH_DTYPES, is_readable, numpy_dtype, stored
 from dotgen.frontend.computation import Computation, einsum_of
 from dotgen.frontend.options import Options, checked
@@ -65,17 +68,20 @@ def contract(computation: Computation, operands: Sequence[Any], out: Any, run: R
     structure = operation.structure
     if len(tensors) == 1 and (targets := _view_targets(computation, structure, tensors[0])) is not None:
         return _diagonal(tensors[0], targets)  # torch's own view, which shares the version counter
-    if is_observed:
-        is_foreign = any(map(operators.is_foreign, tensors))
-        return _by_torch(structure, tensors) if is_foreign else _by_operator(operation, tensors)
+    if is_observed and any(map(operators.is_foreign, tensors)):
+        return _by_torch(structure, tensors)
+    # A compiler does not share steps among the gradients of a semiring's operator.
+    if is_observed and not (structure.options.semiring and is_tracked(tensors)):
+        return _by_operator(operation, tensors)
     if not is_tracked(tensors):
         return operation.compute(tensors)
     # In pairs, the gradients share the intermediates. Those would break a bound on memory, and a sum
     # over nothing is zero even beside an infinity.
     if len(tensors) > 2 and 0 not in structure.equation.sizes and bound_of(structure) is None:
         with suppress(RangeError, OutOfMemoryError):  # one contraction can stay in range, and take slices
-            return _in_pairs(describe(computation, operation.shapes, operation.types), tensors, run)
-    return record(operation, tensors)
+            shapes = tuple([tuple(map(int, shape)) for shape in operation.shapes])
+            return _in_pairs(describe(computation, shapes, operation.types), tensors, run)
+    return _by_operator(operation, tensors) if is_observed else record(operation, tensors)
 
 
 def remember(
@@ -156,6 +162,8 @@ def _by_operator(operation: "_Contraction", tensors: Sequence[Any]) -> Any:
 
 
 def _by_torch(structure: TypedEinsum, tensors: Sequence[Any]) -> Any:
+    if structure.options.semiring:
+        raise ArgumentError("a semiring takes only plain tensors, on the CPU or a CUDA device")
     einsum, (terms, output, _) = structure.einsum, structure.equation
     dtype, alpha = TORCH_DTYPES[einsum.dtype], structure.options.alpha
     cast = [x.to(TORCH_DTYPES[node.dtype]).to(dtype) for x, node in zip(tensors, einsum.inputs, strict=True)]
@@ -253,6 +261,10 @@ class _Contraction:
     def result(self) -> Result:
         return result_of(self.computation, self.shapes, self.types)
 
+    @cached_property
+    def in_semiring(self) -> SemiringRules | None:
+        return SemiringRules(self.structure, _contract_inside) if self.structure.options.semiring else None
+
     def compute(self, tensors: Sequence[Any]) -> Any:
         if operators.is_observed(tensors):
             return self.by_operator(tensors)
@@ -271,12 +283,16 @@ class _Contraction:
         return operators.einsum(list(tensors), einsum_text(computation))
 
     def keep(self, tensors: Sequence[Any], result: Any, wanted: tuple[bool, ...]) -> Sequence[Any]:
+        if self.in_semiring:
+            return self.in_semiring.keep(tensors, result)
         total = sum(wanted)  # a gradient reads the other operands only
         return [x if total > own else None for x, own in zip(tensors, wanted, strict=True)]
 
     def gradients(
         self, kept: Sequence[Any], cotangents: Sequence[Any], wanted: tuple[bool, ...]
     ) -> list[Any]:
+        if self.in_semiring:
+            return self.in_semiring.gradients(kept, cotangents[0], wanted)
         gradients: list[Any] = [None] * len(wanted)
         conjugates = [x.conj() if x is not None and x.is_complex() else x for x in kept]
         for position, dtype in enumerate(self.types):
@@ -291,6 +307,8 @@ class _Contraction:
         return gradients
 
     def tangent(self, tensors: Sequence[Any], tangents: Sequence[Any]) -> Any:
+        if self.in_semiring:
+            return self.in_semiring.tangent(tensors, tangents, result_shape(self.structure, self.shapes))
         terms = [
             _inside(self.computation, [*tensors[:position], x, *tensors[position + 1 :]], self.run)
             for position, x in enumerate(tangents)

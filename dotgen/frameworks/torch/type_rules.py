@@ -10,6 +10,7 @@ import torch
 
 from dotgen.arrays.gather import gather
 from dotgen.core import dtypes
+from dotgen.core.semirings import LOG
 from dotgen.frameworks.described import structure_of
 from dotgen.frameworks.torch.tensors import (
     NUMPY_DTYPES,
@@ -47,7 +48,8 @@ def typed(computation: Computation, operands: Sequence[Any], out: Any) -> tuple[
     weak = {n: _as_array(x, n) for n, x in enumerate(operands) if not _is_strong(x)}
     strong = {n: _dtype_of(x, f"operand {n}") for n, x in enumerate(operands) if n not in weak}
     operands = [weak.get(n, x) for n, x in enumerate(operands)]
-    if options.dtype is None and out is None and (lowered := _autocast_type(device, strong)):
+    is_product = not options.semiring  # torch neither lowers a max or a logsumexp, nor widens one
+    if is_product and options.dtype is None and out is None and (lowered := _autocast_type(device, strong)):
         for n in _autocast_positions(computation, operands, device):
             if strong.get(n) in _LOWERED:
                 strong[n], x = lowered, operands[n]
@@ -59,7 +61,7 @@ def typed(computation: Computation, operands: Sequence[Any], out: Any) -> tuple[
     if common is None:
         factors = [np.dtype(options.factor_type)] * (options.factor_type is not int)
         common = _promoted(counted, [x.dtype for x in weak.values()] + factors)
-        is_open = out is options.preferred_element_type is None
+        is_open = is_product and out is options.preferred_element_type is None
         if common.kind in "biu" and is_open and 1 in _uses_of_sums(computation, operands)[1].values():
             common = dtypes.INT64  # as from `torch.sum`
         if is_open and weak:
@@ -75,12 +77,16 @@ def typed(computation: Computation, operands: Sequence[Any], out: Any) -> tuple[
     for n, x in weak.items():
         operands[n] = _placed(x, working if options.dtype is None else x.dtype, device)
 
-    is_asked = device.type == "cuda" and _allows_tf32()
+    is_asked = is_product and device.type == "cuda" and _allows_tf32()
     if is_asked and computation.options.precision is None and common in (dtypes.FLOAT32, dtypes.COMPLEX64):
         options = options._replace(precision="fast")
     result = common if options.preferred_element_type is None else options.preferred_element_type
+    if options.semiring == LOG and options.dtype is options.preferred_element_type is None:
+        result = _promoted([torch_dtype(result)], [dtypes.FLOAT64])
     given = {_dtype_of(x, "an array") for x in (*operands, out) if _is_strong(x)}
-    is_settled = options.dtype is not None or given == {torch_dtype(common)}
+    is_settled = options.dtype is not None or (
+        given == {torch_dtype(common)} and (is_product or result == common)
+    )
     # A cast that `casting` forbids is left to be refused in the usual words.
     may_cast = options.casting in ("safe", "same_kind", "unsafe") and (
         not _is_strong(out) or dtypes.can_cast(result, numpy_dtype(_dtype_of(out, "out")), options.casting)

@@ -32,6 +32,13 @@ Arithmetic arithmetic_of(DType accumulator) {
   }
 }
 
+Arithmetic arithmetic_of(Semiring semiring, DType accumulator) {
+  const int kind = int(semiring) - int(Semiring::kMaxPlus);
+  if (accumulator == DType::kInt64) return Arithmetic(int(Arithmetic::kMaxPlusInt64) + kind);
+  const bool is_double = accumulator == DType::kFloat64 || accumulator == DType::kComplex128;
+  return Arithmetic(int(Arithmetic::kMaxPlusFloat32) + 2 * kind + is_double);
+}
+
 bool fits_int16(DType type) { return size_of(type) <= 1 || type == DType::kInt16; }
 
 // Halves that are used only a few times each are converted in registers.
@@ -57,8 +64,13 @@ std::optional<Numbers> half_numbers(const Contraction& c, const Blocking& blocki
 }
 
 Numbers choose_numbers(const Contraction& c, const Blocking& blocking) {
-  if (const std::optional<Numbers> numbers = half_numbers(c, blocking)) return *numbers;
   const Machine& cpu = machine();
+  if (c.semiring != Semiring::kOrdinary) {
+    const Arithmetic own = arithmetic_of(c.semiring, c.accumulator);
+    const Index lanes = cpu.products->vector_bytes / size_of(c.accumulator);
+    return {own, cpu.semiring(own).find, c.accumulator, c.accumulator, 1, lanes};
+  }
+  if (const std::optional<Numbers> numbers = half_numbers(c, blocking)) return *numbers;
   const FindKernel find = cpu.products->find;
   const Index vector_bytes = cpu.products->vector_bytes, words = vector_bytes / 4;
   const DType accumulator = c.accumulator;
@@ -114,7 +126,7 @@ bool has_short_epilogue(const Contraction& c, const Blocking& blocking) {
   const Epilogue& e = c.epilogue;
   const DType sums = blocking.numbers.sums;
   const bool has_kernel = blocking.form == Form::kTile && machine().products->vector_bytes > 16 &&
-                          blocking.numbers.loaded == sums &&
+                          blocking.numbers.loaded == sums && c.semiring == Semiring::kOrdinary &&
                           (sums == DType::kFloat32 || sums == DType::kFloat64);
   const bool adds =
       c.addend_dtype == DType::kNone || (c.addend_dtype == sums && is_one(e.beta, sums));

@@ -17,7 +17,22 @@ double instructions_per_product(Arithmetic arithmetic) {
   switch (arithmetic) {
     case Arithmetic::kComplex64:
     case Arithmetic::kComplex128:
+    case Arithmetic::kMaxPlusFloat32:
+    case Arithmetic::kMaxPlusFloat64:
+    case Arithmetic::kMinPlusFloat32:
+    case Arithmetic::kMinPlusFloat64:
+    case Arithmetic::kMaxTimesFloat32:
+    case Arithmetic::kMaxTimesFloat64:
       return 2;
+    case Arithmetic::kTaggedFloat32:
+    case Arithmetic::kTaggedFloat64:
+    case Arithmetic::kMaxPlusInt64:
+    case Arithmetic::kMinPlusInt64:
+      return 7;
+    case Arithmetic::kLogFloat32:
+    case Arithmetic::kLogFloat64:
+    case Arithmetic::kMaxTimesInt64:
+      return 24;
     case Arithmetic::kRoundedFloat16:
     case Arithmetic::kRoundedBFloat16:
       return 6;

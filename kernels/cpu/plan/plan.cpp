@@ -9,7 +9,9 @@ namespace dotgen {
 namespace {
 
 // Enough ones to fill a vector, or a word where a lane holds several terms.
-const char* ones(const Numbers& numbers) {
+const char* ones(const Numbers& numbers, Semiring semiring) {
+  static constexpr char kZeros[64] = {};
+  if (semiring != Semiring::kOrdinary && semiring != Semiring::kMaxTimes) return kZeros;
   static const auto table = [] {
     std::array<std::array<char, 64>, kDTypeCount + 1> all{};
     const std::vector<char> trues(64, 1);
@@ -60,13 +62,18 @@ Plan::Plan(const Contraction& contraction, const Blocking& chosen)
       rows(blocking, {kRows}),
       sums(blocking, {kSum}),
       bypasses(is_worth_bypassing(blocking)),
-      constant_a(ones(blocking.numbers)),
+      constant_a(ones(blocking.numbers, contraction.semiring)),
       epilogue(contraction.epilogue) {
   const Moves& moves = *machine().moves;
   const DType accumulator = contraction.accumulator, sums_dtype = blocking.numbers.sums;
-  if (schedule.sum_blocks > 1) add = moves.finish(sums_dtype);
+  const auto finish_in = [&](DType type) {
+    return contraction.semiring == Semiring::kOrdinary
+               ? moves.finish(type)
+               : machine().semiring(blocking.numbers.arithmetic).combine;
+  };
+  if (schedule.sum_blocks > 1) add = finish_in(sums_dtype);
   // A bool's epilogue also turns each true byte into 1.
-  if (!blocking.is_plain || accumulator == DType::kBool) finish = moves.finish(accumulator);
+  if (!blocking.is_plain || accumulator == DType::kBool) finish = finish_in(accumulator);
   if (blocking.form == Form::kCopy) {
     if (contraction.conjugate_lhs && is_complex(accumulator))
       conjugate = moves.conjugate(accumulator);

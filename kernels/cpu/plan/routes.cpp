@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "machine.h"
+#include "mending.h"
 #include "plan/blocker.h"
 #include "plan/cost.h"
 
@@ -213,6 +214,7 @@ std::vector<Index> lay_out_for(const Candidate& candidate, Contraction& c) {
 
 std::vector<Index> faster_layout(const Contraction& contraction, Choice* choice) {
   const Contraction& c = contraction;
+  if (c.semiring == Semiring::kMendedLog) return faster_layout(copy_of_addend(c));
   if (double(size(c.batch)) * size(c.m) * size(c.n) * size(c.k) < 4096) return {};
   // The given layout is the one that users expect, so another must be clearly better.
   std::vector<Blocking> blockings = describe_all(contraction, Route::kFastest);

@@ -73,6 +73,15 @@ struct Pairs : Plain<uint32_t> {
   }
 };
 
+// Shuffles of pairs of lanes.
+struct Alternate {
+  static constexpr unsigned source(int lane, int lanes) { return lane + lane % 2 * lanes; }
+};
+template <int Which>
+struct Part {
+  static constexpr unsigned source(int lane, int) { return lane / 2 * 2 + Which; }
+};
+
 // Keeps real(a) * b and imag(a) * b apart until the end, so the loop is that of a real product.
 template <class T>
 struct Complex {
@@ -115,16 +124,24 @@ struct Complex {
   struct Swap {
     static constexpr unsigned source(int lane, int) { return lane ^ 1; }
   };
-  struct Alternate {
-    static constexpr unsigned source(int lane, int lanes) { return lane + lane % 2 * lanes; }
-  };
-  template <int Which>
-  struct Part {
-    static constexpr unsigned source(int lane, int) { return lane / 2 * 2 + Which; }
-  };
 
   Mask real_signs_, imag_signs_, imag_kept_;
 };
+
+template <class A, class = void>
+constexpr bool kIsSemiring = false;
+template <class A>
+constexpr bool kIsSemiring<A, std::void_t<decltype(sizeof(A::zero()))>> = true;
+
+// Keeps the first `bytes` of a vector, and makes the rest the sum of no terms.
+template <class A, class V>
+DOTGEN_INLINE V padded(V value, Index bytes) {
+  if constexpr (kIsSemiring<A>) {
+    const auto zero = BitsOf<V>(A::zero());
+    return V(first_bytes(BitsOf<V>(value) ^ zero, bytes) ^ zero);
+  }
+  return first_bytes(value, bytes);
+}
 
 template <class A>
 DOTGEN_INLINE void store_result(char* to, typename A::V value, bool accumulate) {

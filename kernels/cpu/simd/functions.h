@@ -46,6 +46,12 @@ struct Functions {
     return (reduced_expm1(x, n) + 1) * power_of_two(half) * power_of_two(n - half);
   }
 
+  // For an x whose result is a normal number.
+  static DOTGEN_INLINE V normal_exp(V x) {
+    const V n = round(x * T(1.4426950408889634));
+    return (reduced_expm1(x, n) + 1) * power_of_two(n);
+  }
+
   // For x <= 0.
   static DOTGEN_INLINE V expm1(V x) {
     x = at_least(x, -50);
@@ -61,6 +67,15 @@ struct Functions {
       series = series * square + T(1.0 / (2 * term + 1));
     }
     return twice * series;
+  }
+
+  // For a positive normal number, or a nan. Near 1 the error is absolute.
+  static DOTGEN_INLINE V log(V x) {
+    const Word rounder = Word(splat<V>(kRounder)), one = Word(splat<V>(1));
+    const V n = V((Word(x) >> kFractionBits) + rounder) - (kRounder + kBias);
+    const V fraction =
+        V((Word(x) << (8 * sizeof(T) - kFractionBits) >> (8 * sizeof(T) - kFractionBits)) | one);
+    return n * T(0.6931471805599453) + log1p(fraction - 1) + (x - x);
   }
 
   static DOTGEN_INLINE V tanh(V x) {

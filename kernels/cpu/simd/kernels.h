@@ -17,8 +17,8 @@ enum class Form {
   kCopy,   // nothing is multiplied or summed
 };
 
-// What one lane computes. In the kinds from kPairs on, a 32-bit lane holds several terms of the
-// sum.
+// What one lane computes. In the kinds from kPairs to kGradualBFloat16, a 32-bit lane holds several
+// terms of the sum.
 enum class Arithmetic {
   kBool,
   kUInt8,
@@ -40,6 +40,19 @@ enum class Arithmetic {
   kBits,             // 32 bools
   kBFloat16,         // two bfloat16, on an instruction that flushes subnormals
   kGradualBFloat16,  // the same with subnormals kept, at half the rate
+  kMaxPlusFloat32,   // the semirings, from here on
+  kMaxPlusFloat64,
+  kMinPlusFloat32,
+  kMinPlusFloat64,
+  kMaxTimesFloat32,
+  kMaxTimesFloat64,
+  kLogFloat32,
+  kLogFloat64,
+  kTaggedFloat32,
+  kTaggedFloat64,
+  kMaxPlusInt64,
+  kMinPlusInt64,
+  kMaxTimesInt64,
   kCount,
 };
 
@@ -162,17 +175,26 @@ struct Moves {
   Convert (*conjugate)(DType);
 };
 
+// Those of one `Arithmetic` of a semiring.
+struct SemiringKernels {
+  FindKernel find;
+  Finish combine;  // the semiring's sum of the sums and the addend
+};
+
 namespace baseline {
+extern const SemiringKernels* const semirings;
 extern const Products products;
 extern const Moves moves;
 }  // namespace baseline
 
 namespace avx2 {
+extern const SemiringKernels* const semirings;
 extern const Products products, halves;
 extern const Moves moves;
 }  // namespace avx2
 
 namespace avx512 {
+extern const SemiringKernels* const semirings;
 extern const Products products, halves;
 extern const Moves moves;
 Kernel find_vnni_kernel(Form, Arithmetic, int rows, int cols);

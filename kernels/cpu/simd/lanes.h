@@ -29,7 +29,7 @@ struct Grid {
     V b[C];
     DOTGEN_UNROLL for (int c = 0; c < C; ++c) {
       b[c] = A::load_b(cols[c] + b_at);
-      if constexpr (Partial) b[c] = first_bytes(b[c], bytes);
+      if constexpr (Partial) b[c] = padded<A>(b[c], bytes);
     }
     DOTGEN_UNROLL for (int r = 0; r < R; ++r) {
       V a = A::load_a(rows[r] + a_at);

@@ -48,7 +48,7 @@ struct Simt {
   using M = typename Config::M;
   using N = typename Config::N;
   // The k that one 16-byte load holds.
-  static constexpr int step = 16 / sizeof(Partial);
+  static constexpr int step = 16 / greater(sizeof(typename M::Item), sizeof(typename N::Item));
   static constexpr int lanes_n = N::rows < 32 ? 2 : 4, lanes_m = 32 / lanes_n;
   using Rows = SimtRows<M, Config::depth, step, M::rows / M::warps / lanes_m, lanes_m,
                         Config::conjugate_lhs>;

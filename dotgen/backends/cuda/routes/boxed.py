@@ -23,6 +23,7 @@ from dotgen.backends.cuda.loops import (
     kept_loops,
     ordered,
     round_up,
+    sum_bytes_of,
     summed_loops,
     vector_width,
 )
@@ -160,7 +161,7 @@ def _kernel(work: Contraction, box: Loops, boxes: Loops, setting: Setting) -> Bo
     sharing = _sharing_threads(box)
     shares = bool(sizes[RHS]) and sharing >= 192 and _THREADS < count(box) <= sharing * _most_results(work)
     out_slots = _slots(count(box), sharing if shares else _THREADS)
-    words = ceil_div(work.accumulator.itemsize, 4)
+    words = sum_bytes_of(work) // 4
     registers = 48 + 4 * sum(slots) + out_slots * (4 + 3 * words + 3 * bool(sizes[ADDEND]))
     resident = roofline.blocks_by_registers(setting.properties, _THREADS, registers)
     lhs_width, rhs_width = widths

@@ -72,6 +72,8 @@ def _in_runs(work: Contraction, longest: int, setting: Setting) -> list[Candidat
 
 def takes_sum(work: Contraction) -> bool:
     """Return whether cuBLAS could take the sum, given operands that suit it."""
+    if work.semiring:
+        return False
     single = work.accumulator in (dtypes.FLOAT32, dtypes.COMPLEX64)
     return work.accumulator.kind in "fc" and not (single and work.sizes[3] > _LONGEST_FLOAT32_SUM)
 

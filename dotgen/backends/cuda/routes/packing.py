@@ -34,6 +34,7 @@ from dotgen.backends.cuda.routes.tile_math import common_half, math_for
 from dotgen.core import dtypes
 from dotgen.core.dtypes import DType
 from dotgen.core.epilogue import PLAIN
+from dotgen.core.semirings import MENDED_LOG
 from dotgen.lowering.contraction import Contraction, Mode, merged
 
 _BATCH, _M, _N, _K = range(4)
@@ -52,7 +53,7 @@ class Packed(NamedTuple):
 
 def candidates(work: Contraction, setting: Setting, to_beat: float, preferred: str | None) -> list[Candidate]:
     """Return the candidates that could be faster than `to_beat`, and all those of the preferred route."""
-    if work.rhs_dtype is None or not (work.m and work.n and work.k):
+    if work.rhs_dtype is None or not (work.m and work.n and work.k) or work.semiring == MENDED_LOG:
         return []
     properties = setting.properties
     math = math_for(work, properties)

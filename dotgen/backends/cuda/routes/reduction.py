@@ -26,6 +26,7 @@ from dotgen.backends.cuda.loops import (
     ordered,
     round_up,
     scaled,
+    sum_bytes_of,
     summed_loops,
     vector_width,
 )
@@ -88,7 +89,7 @@ class Reduction:
             Loop(ceil_div(count(walk.kept), rows), (rows, 0, 0, 0)),
             Loop(ceil_div(count(walk.summed), length), (0, length, 0, split_stride)),
         )
-        sum_bytes = max(4, work.accumulator.itemsize) if isinstance(work, Contraction) else 0
+        sum_bytes = sum_bytes_of(work) if isinstance(work, Contraction) else 0
         shared_bytes = self.threads * sum_bytes * (1 if self.along_k else self.width)
         values = (*walk.along.strides, walk.lanes.bit_length() - 1, length)
         return Call(self, work, Grid(count(blocks), shared_bytes, (walk.kept, walk.summed, blocks), values))
@@ -177,9 +178,7 @@ def _arranged(work: Contraction, setting: Setting) -> tuple[Reduction, Reduction
     along, *rest = summed if along_k else kept
     others = (*rest, *(kept if along_k else summed))
     # Across the result a thread has a sum and a total for each element of its vector.
-    limit = min(
-        VECTOR_BYTES // max(sizes[:ADDEND]), 16 if along_k else 32 // max(4, work.accumulator.itemsize)
-    )
+    limit = min(VECTOR_BYTES // max(sizes[:ADDEND]), 16 if along_k else 32 // sum_bytes_of(work))
     widest = [min(limit, setting.widest(array, size or 1)) for array, size in enumerate(sizes)]
     width = vector_width([along], others, main, widest[main])
     accesses = [access_of(along, others, array, width, widest[array]) for array in (LHS, RHS)]

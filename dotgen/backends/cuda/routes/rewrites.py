@@ -7,6 +7,7 @@ from dotgen.backends.cuda.loops import ADDEND, OUT, VECTOR_BYTES, round_up
 from dotgen.backends.cuda.recipes import Setting
 from dotgen.core import dtypes
 from dotgen.core.epilogue import PLAIN
+from dotgen.core.semirings import ORDINARY
 from dotgen.core.strides import dense_strides
 from dotgen.lowering import contraction
 from dotgen.lowering.contraction import Contraction, Mode, merged
@@ -41,7 +42,7 @@ def as_raw_copy(work: Contraction) -> Contraction:
     """Return a plain permutation as one of unsigned integers, so that dtypes of one size share a kernel."""
     # A bool is not copied as it is: any byte but 0 becomes 1.
     raw = None if work.out_dtype == dtypes.BOOL else _RAW.get(work.out_dtype.itemsize)
-    moves_only = not (work.k or work.rhs_dtype or work.addend_dtype or work.conjugate_lhs)
+    moves_only = not (work.k or work.rhs_dtype or work.addend_dtype or work.conjugate_lhs or work.semiring)
     if raw is None or not moves_only or work.epilogue != PLAIN or work.lhs_dtype != work.out_dtype:
         return work
     return work._replace(lhs_dtype=raw, accumulator=raw, out_dtype=raw)
@@ -61,6 +62,7 @@ def finishing(work: Contraction, modes: Iterable[Mode], k: tuple[Mode, ...] = ()
         work.out_dtype,
         work.addend_dtype,
         work.epilogue,
+        semiring=work.semiring if k or work.addend_dtype is not None else ORDINARY,
     )
 
 

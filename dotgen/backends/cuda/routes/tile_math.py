@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 from dotgen.backends.cuda import roofline
 from dotgen.backends.cuda.device import Properties
+from dotgen.backends.cuda.loops import sum_bytes_of
 from dotgen.core import dtypes
 from dotgen.core.dtypes import DType
+from dotgen.core.semirings import LOG, MENDED_LOG, TAGGED
 from dotgen.lowering.contraction import Contraction
 
 # The products of this many bytes fit in the tensor cores' int32.
@@ -16,6 +18,8 @@ _LONGEST_TRUNCATED_SUM = {dtypes.FLOAT32: 2**9, dtypes.FLOAT16: 2**14}
 _LONGEST_COARSE_SUM = 2**15
 # Of the float64 tensor cores' peak: a guess for a loop that loads no fragment across its barrier.
 _DOUBLE_SHARE = 0.8
+# The instructions of a term, counted in the source, over those of a multiply-add in the same type.
+_SEMIRING_SLOWDOWNS = {LOG: 24, MENDED_LOG: 24, TAGGED: 3}
 _PARTS = {dtypes.COMPLEX64: dtypes.FLOAT32, dtypes.COMPLEX128: dtypes.FLOAT64}
 
 
@@ -42,6 +46,10 @@ def math_for(work: Contraction, properties: Properties) -> Math:
     accumulator = work.accumulator
     assert work.rhs_dtype is not None
     operands = lhs, rhs = work.lhs_dtype, work.rhs_dtype
+    if work.semiring:
+        slowdown = _SEMIRING_SLOWDOWNS.get(work.semiring, 2.5)
+        rate = roofline.plain_rate(properties, accumulator) / slowdown
+        return Math((accumulator, accumulator), 0, sum_bytes_of(work), rate)
     plain = accumulator
     if accumulator.kind in "iu":
         plain = dtypes.UINT64 if accumulator.itemsize == 8 else dtypes.UINT32

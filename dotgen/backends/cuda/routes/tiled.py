@@ -12,6 +12,7 @@ from dotgen.backends.cuda.routes.tile_cost import tiled_counts
 from dotgen.backends.cuda.routes.tile_fit import Product, fitted, product_of
 from dotgen.backends.cuda.routes.tile_math import Math, Tile, math_for, tiles_for
 from dotgen.core import dtypes
+from dotgen.core.semirings import LOGS, MENDED_LOG, ORDINARY
 from dotgen.lowering.contraction import Contraction
 
 # A float32 sum of more terms is split, so that its error does not grow with its length. A run of 512
@@ -53,7 +54,7 @@ def _candidates(work: Contraction, setting: Setting) -> Iterator[Candidate]:
             if k <= longest:
                 yield from _in_one_pass(whole, tile, depth)
             few = blocks < _PLENTY_OF_BLOCKS * properties.processors and k > _LEAST_ROUNDS_IN_A_SPLIT * depth
-            if few or k > longest:
+            if (few or k > longest) and work.semiring != MENDED_LOG:
                 yield from _split(parts, split, setting, tile, depth, blocks, longest)
 
 
@@ -83,7 +84,8 @@ def depths_for(math: Math, tile: Tile, k: int) -> list[int]:
 
 def longest_sum(work: Contraction, math: Math) -> int:
     _, m, n, k = work.sizes
-    if work.accumulator in (dtypes.FLOAT32, dtypes.COMPLEX64) and k > _LONGEST_UNSPLIT_SUM:
+    rounds = work.semiring in (ORDINARY, *LOGS)
+    if rounds and work.accumulator in (dtypes.FLOAT32, dtypes.COMPLEX64) and k > _LONGEST_UNSPLIT_SUM:
         return max(RUN_TERMS, _SCRATCH_SHARE * m * n // (m + n))
     return math.longest_sum or k
 
