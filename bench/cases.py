@@ -12,6 +12,7 @@ import opt_einsum
 from dotgen.core.dtypes import BY_NAME, DType, result_for
 
 TABLES = ("tensors", "applications", "dtypes", "overhead")
+OTHER_PRODUCTS = ("ragged", "semirings")
 
 
 class Case(NamedTuple):
@@ -31,6 +32,14 @@ class Case(NamedTuple):
     def is_ragged(self) -> bool:
         """Each row then meets one matrix only."""
         return self.suite == "ragged"
+
+    @property
+    def semiring(self) -> str:
+        return self.name.partition("/")[0] if self.suite == "semirings" else ""
+
+    @property
+    def is_ordinary(self) -> bool:
+        return self.suite not in OTHER_PRODUCTS
 
     @property
     def terms(self) -> list[str]:

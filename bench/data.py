@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import opt_einsum
 
-from bench import ragged
+from bench import ragged, semirings
 from bench.cases import Case
 from dotgen.cli.samples import random_array
 from dotgen.core.dtypes import BY_NAME, FLOAT8S, Array
@@ -42,7 +42,8 @@ def block(case: Case, position: int) -> Array:
     """Return the values that an operand repeats, in C order."""
     # About half of a bool result is then true, so that stopping at the first true product gains little.
     true_share = (0.7 / _terms_in_a_sum(case)) ** (1 / len(case.shapes)) if case.dtype == "bool" else 0
-    return _random_block(case.dtype, position, true_share)
+    values = _random_block(case.dtype, position, true_share)
+    return np.abs(values) if case.semiring == "max-times" else values
 
 
 @lru_cache(maxsize=16)
@@ -85,6 +86,8 @@ def expected(case: Case, folder: Path | None = None) -> Array:
     if case.is_ragged:
         arrays[1] = arrays[1][np.searchsorted(ragged.sizes_of(case).cumsum(), picks["m"], "right")]
         case = case._replace(spec="mk,mkn->mn")
+    if case.semiring:
+        return np.asarray(semirings.by_terms(np, case.semiring, *(x.astype(float) for x in arrays)))
     kind = BY_NAME[case.dtype].kind
     if kind in "biu":
         return np.asarray(np.einsum(case.spec, *arrays, optimize=len(arrays) > 2))
@@ -102,7 +105,8 @@ def fault(case: Case, result: Any, want: Array, pick: Callable[[Any, Any], Array
         wrong = np.count_nonzero(got != want)
         return f"{wrong} of {want.size} checked values differ" if wrong else None
     # A sum can cancel by chance, so the scale is at least a typical sum. A value's variance is 1/3.
-    scale = max(float(np.abs(want).max()), sqrt(_terms_in_a_sum(case) / 3 ** len(case.shapes)))
+    typical = 0 if case.semiring else sqrt(_terms_in_a_sum(case) / 3 ** len(case.shapes))
+    scale = max(float(np.abs(want).max()), typical)
     error = float(np.abs(got.astype(want.dtype) - want).max()) / scale
     name = got.dtype.name if BY_NAME[case.dtype] in FLOAT8S else case.dtype
     tolerance = _TOLERANCES.get(name, _DOUBLE_TOLERANCE)

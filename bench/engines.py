@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bench import data, ragged
+from bench import data, ragged, semirings
 from bench.cases import Case
 from dotgen.cli.devices import open_device
 from dotgen.core.dtype_tables import as_bits, is_added
@@ -21,6 +21,7 @@ NAMES = {
 }
 # NumPy's plain loop does about 10^9 products a second, so past this it is never the one to beat.
 _MOST_LOOPED_PRODUCTS = 3e8
+_OTHER_PRODUCTS = {"ragged": ragged, "semirings": semirings}
 _OPENING = Case("", "", "ab,cb->ac", ((5, 7), (3, 7)), "float32")
 
 
@@ -88,8 +89,8 @@ def _load(name: str, device: str) -> Engine:
         einsum = partial(einsum, optimize=True)
     declines = partial(_loops_too_long, name != "numpy") if name in ("numpy", "numpy-opt", "tblis") else None
     version = getattr(module, "__version__", None) or _installed_version(module.__name__)
-    by_groups = {"dotgen": ragged.by_dotgen, "numpy": ragged.by_loop, "cupy": ragged.by_loop}.get(name)
-    return _on_plain_arrays(version, einsum, device, declines, by_groups)
+    other_way = {"dotgen": "by_dotgen", "numpy": "by_loop", "cupy": "by_loop"}.get(name)
+    return _on_plain_arrays(version, einsum, device, declines, other_way)
 
 
 def _installed_version(name: str) -> str:
@@ -104,18 +105,22 @@ def _on_plain_arrays(
     einsum: Callable[..., Any],
     device: str,
     declines: Callable[[Case], bool] | None,
-    by_groups: Callable[..., Any] | None = None,
+    other_way: str | None = None,
 ) -> Engine:
-    """An engine that takes NumPy arrays on the CPU and CuPy arrays on a GPU."""
+    """An engine that takes NumPy arrays on the CPU and CuPy arrays on a GPU.
+
+    `other_way` names its function in each module of `_OTHER_PRODUCTS`, if it has one.
+    """
     wait = open_device(device).wait
 
     def prepare(case: Case) -> Ready:
-        if by_groups is None if case.is_ragged else declines is not None and declines(case):
+        if (declines and declines(case)) if case.is_ordinary else not other_way:
             raise NotImplementedError("left out, since this library has no fast path for it")
         operands = plain_operands(case, device)
         start = partial(einsum, case.spec, *operands)
-        if case.is_ragged and by_groups:
-            start = by_groups(np if device == "cpu" else import_module("cupy"), case, *operands)
+        if other_way and not case.is_ordinary:
+            xp = np if device == "cpu" else import_module("cupy")
+            start = getattr(_OTHER_PRODUCTS[case.suite], other_way)(xp, case, *operands)
         return (
             Ready(start, None, getitem)
             if device == "cpu"
@@ -209,9 +214,9 @@ def _torch(device: str) -> Engine:
             list(map(put, data.operands(case))) if device == "cpu" else _repeated(case, put, torch.tile)
         )
         start = (
-            ragged.by_loop(torch, case, *operands)
-            if case.is_ragged
-            else partial(torch.einsum, case.spec, *operands)
+            partial(torch.einsum, case.spec, *operands)
+            if case.is_ordinary
+            else _OTHER_PRODUCTS[case.suite].by_loop(torch, case, *operands)
         )
         if device == "cpu":
             return Ready(start, None, pick)
@@ -235,6 +240,8 @@ def _jax(device: str) -> Engine:
             _repeated(case, partial(jax.device_put, device=target), jax.numpy.tile)
         )
         compiled = jax.jit(lambda *xs: jax.numpy.einsum(case.spec, *xs, precision="highest"))
+        if case.semiring:
+            compiled = jax.jit(partial(semirings.by_terms, jax.numpy, case.semiring))
         if case.is_ragged:
             compiled = jax.jit(partial(jax.lax.ragged_dot, precision="highest"))
             placed.append(jax.device_put(ragged.sizes_of(case), target))

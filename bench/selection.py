@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from bench.cases import TABLES, Case, read_jsonl, read_table
+from bench.cases import OTHER_PRODUCTS, TABLES, Case, read_jsonl, read_table
 from bench.random_cases import random_cases
 
-SUITES = (*TABLES, "random", "ragged")
+SUITES = (*TABLES, "random", *OTHER_PRODUCTS)
 _RANDOM_COUNT = 20
 
 
@@ -14,7 +14,7 @@ def select(suites: Sequence[str], device: str, seed: int = 0, dtype: str | None 
     """Return the cases of suites, which are named or are .jsonl files."""
     cases = []
     for suite in suites:
-        if suite in (*TABLES, "ragged"):
+        if suite in (*TABLES, *OTHER_PRODUCTS):
             cases += read_table(suite, device)
         elif suite == "random":
             cases += random_cases(_RANDOM_COUNT, seed)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bench import engines
-from bench.cases import TABLES
+from bench.cases import OTHER_PRODUCTS, TABLES
 from bench.gpu import check, race, tune
 from bench.gpu.session import Session
 from bench.selection import select
@@ -31,10 +31,10 @@ def main(arguments: Sequence[str]) -> int:
         re.compile(options.only)
         if options.command == "check":
             return int(not check.run(session, options.only))
-        suites = options.suites or ((*TABLES, "ragged") if options.command == "race" else tune.SUITES)
+        suites = options.suites or ((*TABLES, *OTHER_PRODUCTS) if options.command == "race" else tune.SUITES)
         cases = [x for x in select(suites, "cuda", dtype=options.dtype) if re.search(options.only, x.key)]
         cases = [
-            x for x in cases if options.command == "race" or not x.is_ragged
+            x for x in cases if options.command == "race" or x.is_ordinary
         ]  # which has no routes to tune
         if not cases:
             raise ValueError("no case is selected")

@@ -73,7 +73,7 @@ def run(session: Session, cases: Sequence[Case], names: Sequence[str]) -> bool:
 
 
 def _traffic(cases: Sequence[Case]) -> str:
-    large = [case for case in cases if case.bytes > _SMALL_BYTES and not case.is_ragged]
+    large = [case for case in cases if case.bytes > _SMALL_BYTES and case.is_ordinary]
     if not large:
         return ""
     mean = geometric_mean([traffic_of(case).bytes / case.bytes for case in large])
@@ -113,7 +113,7 @@ def _host_table(race: Race) -> list[str]:
 
 def _ahead(case: Case, references: Path) -> None:
     backend = planning_backend()
-    if not case.is_ragged:
+    if case.is_ordinary:
         backend.prepare(compiled_for(case, backend).routes)
     data.expected(case, references)
 

@@ -14,6 +14,8 @@ PYSCF = EXAMPLES / "pyscf_ccsd.py"
 
 @pytest.mark.parametrize("path", sorted(set(EXAMPLES.glob("*.py")) - {PYSCF}), ids=lambda path: path.stem)
 def test_an_example_checks_its_answer_and_prints_both_times(path, capsys):
+    if "import torch" in path.read_text():
+        pytest.importorskip("torch")
     runpy.run_path(str(path))
     assert re.fullmatch(r"dotgen +[\d.]+ ms\nNumPy +[\d.]+ ms\n", capsys.readouterr().out)
 
