@@ -1,6 +1,7 @@
 """The planner: published networks, chains of thousands of operands, and the price of a memory limit.
 
-The networks' orders are set beside opt_einsum's, and with `--library cotengra` beside cotengra's too.
+The networks' orders are set beside opt_einsum's, and with `--library cotengra` beside cotengra's too,
+which are best with cotengrust and kahypar installed.
 """
 
 import json
@@ -13,14 +14,20 @@ import opt_einsum
 import pytest
 
 import dotgen
+from bench.graphical_models import MODELS
 from bench.timing import time_once, time_warm
 from dotgen.core.rates import Rates
 from dotgen.planner.network import Network
 from dotgen.planner.search import find_order
 
-NETWORKS = sorted((Path(__file__).parent / "networks").glob("*.json"))
+FILES = {path.stem: path for path in (Path(__file__).parent / "networks").glob("*.json")}
 # An order is run if it has at most this many multiply-adds, and elements in an intermediate.
 RUNNABLE = 5e10, 2**28
+
+
+def read_network(path):
+    network = json.loads(path.read_text(encoding="utf-8"))
+    return network["spec"], [tuple(shape) for shape in network["shapes"]]
 
 
 def measure(spec, shapes, path):
@@ -30,26 +37,29 @@ def measure(spec, shapes, path):
     return sum(prod(info.size_dict[label] for label in step) for step in steps), info.largest_intermediate
 
 
-def peers_of(spec, shapes, library):
+def peers_of(spec, shapes, library, info):
     """Yield each peer's name, its path, and its compiled expression."""
     path = opt_einsum.contract_path(spec, *shapes, shapes=True)[0]
     yield "opt_einsum", path, opt_einsum.contract_expression(spec, *shapes, optimize=path)
     if library == "cotengra":
         import cotengra
 
-        tree = cotengra.einsum_tree(spec, *shapes, optimize="auto")
+        tree, seconds = time_once(lambda: cotengra.einsum_tree(spec, *shapes, optimize="auto"))
+        info["cotengra search s"] = seconds
         yield "cotengra", tree.get_path(), cotengra.einsum_expression(spec, *shapes, optimize=tree)
 
 
 @pytest.mark.filterwarnings("ignore:Couldn't import")
-@pytest.mark.parametrize("file", NETWORKS, ids=[file.stem for file in NETWORKS])
-def test_network_search(benchmark, pytestconfig, file):
-    network = json.loads(file.read_text(encoding="utf-8"))
-    spec, shapes = network["spec"], [tuple(shape) for shape in network["shapes"]]
+@pytest.mark.parametrize("network", sorted([*FILES, *MODELS]))
+def test_network_search(benchmark, pytestconfig, network):
+    spec, shapes = MODELS.get(network) or read_network(FILES[network])
     planned = benchmark.pedantic(lambda: dotgen.plan(spec, *shapes, shapes=True), rounds=1)
     rng = np.random.default_rng(0)
     arrays = [(0.5 + rng.random(shape)) / sqrt(prod(shape)) for shape in shapes]
-    engines = [("dotgen", planned.path, planned), *peers_of(spec, shapes, pytestconfig.getoption("library"))]
+    engines = [
+        ("dotgen", planned.path, planned),
+        *peers_of(spec, shapes, pytestconfig.getoption("library"), benchmark.extra_info),
+    ]
     results = []
     for name, path, call in engines:
         multiply_adds, largest = measure(spec, shapes, path)

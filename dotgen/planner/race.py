@@ -12,7 +12,7 @@ from random import Random
 
 from dotgen.planner.anneal import cool
 from dotgen.planner.budget import Budget
-from dotgen.planner.cost import Prices, cost_of
+from dotgen.planner.cost import Prices
 from dotgen.planner.engine import Engine
 from dotgen.planner.network import Network, Pairs
 from dotgen.planner.rotations import Cooling, Tree
@@ -32,7 +32,7 @@ FAVOURED, FAVOURITES = 0.5, 8
 # A start gives up after this long for each label of each term, and a share of the time so far.
 PLACE_SECONDS, START_SHARE = 8e-6, 0.02
 # The inner loops count in doubles. Beyond this cost they see a network with smaller sizes.
-MAX_COST_BITS = 800
+MAX_COST = 2.0**800
 SEED = 0
 
 _COST = itemgetter(0)
@@ -80,15 +80,14 @@ class Race:
         return self._budget.spent - self._outset
 
     def _first(self, given: Pairs | None) -> Tree:
-        tried = []
-        for start in self._engine.starts[:2]:
-            tried.append(given or self._started(start)[0])
-            if (tree := self._counted(tried[-1]))[0] < 2.0**MAX_COST_BITS:
-                return tree
-        cost, pairs = min((cost_of(self.network, self._prices, pairs), pairs) for pairs in tried)
-        power = min(1.0, MAX_COST_BITS / cost.bit_length())
-        self.network = self.network._replace(sizes=tuple(size**power for size in self.network.sizes))
-        return self._counted(pairs)
+        for start in self._engine.starts[: 1 if given else 2]:
+            pairs = given or self._started(start)[0]
+            if (tree := self._counted(pairs))[0] < MAX_COST:
+                break
+        while not tree[0] < MAX_COST:
+            self.network = self.network._replace(sizes=tuple(size**0.5 for size in self.network.sizes))
+            tree = self._counted(pairs)
+        return tree
 
     def _counted(self, pairs: Pairs) -> Tree:
         return self._engine.anneal(self.network, self._prices, pairs, Cooling(0, 0, 0, 0))[1]

@@ -21,6 +21,8 @@ from dotgen.planner.written import cautious
 MAX_EXACT_SECONDS = 0.7
 # Joins that make up less than this share of the cost are not worth a second look.
 NEGLIGIBLE_SHARE = 0.02
+# The nominal time of a join of the simplification, with the renumbering that follows.
+JOIN_SECONDS = 3e-5
 
 
 def find_order(
@@ -80,6 +82,7 @@ def search(engine: Engine, network: Network, prices: Prices, budget: Budget) -> 
     if len(forest.live) > 0.8 * count:
         return _search_whole(engine, whole, prices, budget)
 
+    budget.spent += JOIN_SECONDS * len(forest.pairs)
     rest, rest_prices = _what_is_left(forest, prices)
     if is_searched_exactly(engine, rest):
         pairs = engine.exact(rest, rest_prices)
