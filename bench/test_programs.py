@@ -42,7 +42,9 @@ def race(benchmark, tmp_path):
         pytest.importorskip(library)
         peers = {peer: measured(program, peer) for peer in PEERS[library] if find_spec(peer)}
         best = min(peers, key=lambda peer: peers[peer][1])
+        # The two take turns, and each keeps its better one.
         (got, own), (wanted, theirs) = measured(program, "dotgen"), peers[best]
+        theirs, own = min(theirs, measured(program, best)[1]), min(own, measured(program, "dotgen")[1])
         assert abs(got - wanted).max() <= np.finfo(wanted.dtype).eps ** 0.5 * abs(wanted).max()
         benchmark.extra_info.update({"seconds": own, "best peer": best, "speed over it": theirs / own})
 
