@@ -335,7 +335,7 @@ class RouteTests:
         for source in DTYPES:
             x = values(0, (7, 40), source)
             if source.kind not in "biu":  # NumPy defines the cast only where the integer type holds them
-                x = (np.abs(x) * 170 if target.kind == "u" else x * 120).astype(source)
+                x = (np.abs(x) * 170 if target.kind == "u" else x * 110).astype(source)
             out = placed(np.zeros((40, 7), target))
             work = Map("astype", (7, 40), ((40, 1), (1, 7)), (source, target))
             got = launch(backend, backend.select(work), placed(x), out)
