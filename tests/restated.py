@@ -103,7 +103,7 @@ def check_stripped(pair, spec, operands, bits=0, alpha=1):
     bound = (4 * (len(operands) + 1) + min(terms, 128)) * sums * magnitude
     bound += (2 * own + 8 * 2.0**-53 * (abs(exponent) if peak else 0)) * abs(wanted)
     bound += float(ml_dtypes.finfo(mantissa.dtype).smallest_subnormal) * peak
-    assert (abs(got - wanted) <= bound).all(), f"wrong by up to {abs(got - wanted).max()} of {peak}"
+    assert (abs(got - wanted) <= bound).all(), f"wrong by up to {abs(got - wanted).max()!s} of {peak!s}"
     if peak:  # an exponent in single precision leaves what it rounds off to the mantissa
         spare = 4 * own + 3 * float(np.spacing(abs(np.asarray(pair[1]))))
         assert abs(abs(value_of((mantissa, 0))).max() - 1) <= spare

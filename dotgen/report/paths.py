@@ -11,7 +11,7 @@ from dotgen.frameworks.described import describe
 from dotgen.frameworks.entry import backend_of, dtype_of, unpacked
 from dotgen.frameworks.regrouping import shapes_of
 from dotgen.frontend.computation import Computation
-from dotgen.frontend.equation import labelled_equation, parse, split_arguments
+from dotgen.frontend.equation import labelled_equation, parse, read_shape, split_arguments
 from dotgen.frontend.groups import has_groups, regrouping_of
 from dotgen.frontend.options import read_type
 from dotgen.frontend.spec import check_operand_count
@@ -32,7 +32,7 @@ def path_and_report(arguments: tuple[Any, ...], optimize: Any, sizes: Any) -> tu
     subscripts, given = split_arguments(arguments)
     operands = unpacked(given) if isinstance(subscripts, str) else given
     check_operand_count(len(operands))
-    shapes = tuple([tuple(map(int, shape)) for shape in shapes_of(operands)])
+    shapes = tuple([read_shape(shape, f"operand {n}") for n, shape in enumerate(shapes_of(operands))])
     if has_groups(subscripts, sizes):
         shapes = regrouping_of(subscripts, shapes, sizes).split_shapes
     equation, names = labelled_equation(parse(subscripts), shapes)

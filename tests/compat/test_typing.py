@@ -45,6 +45,9 @@ def use(a: NDArray[np.float64], i: NDArray[np.int8], t: Tensor, p: Parameter, ot
     assert_type(dotgen.transpose(p), Tensor)
     assert_type(dotgen.conv(t, p, p, padding="same", activation=("relu", 0.1)), Tensor)
     assert_type(dotgen.einsum("ij,jk", dotgen.graph.constant(a), a), Value)
+    assert_type(dotgen.einsum(t, "(a b) -> a", sizes={"a": 2}), Tensor)
+    assert_type(dotgen.einsum("ij,jk", a, a, strip_exponent=True), tuple[Any, Any])
+    assert_type(dotgen.einsum_path("ij,jk", a, a)[1], str)
     assert_type(dotgen.plan("ij,jk", a, a), dotgen.Plan)
     dotgen.einsum("ii", a, precision="low")  # type: ignore[call-overload]
     dotgen.einsum("ii", a, optimise=True)  # type: ignore[call-overload]

@@ -98,8 +98,9 @@ def _higher(*parts: Node) -> Sequence[Node]:
 
 
 def _mantissa(dtype: DType, x: Node, own: Node, bits: Node, peak: Node) -> Sequence[Node]:
-    x = _NODES.lowered(ops.astype(x, dtypes.promote([x.dtype, dtypes.FLOAT64])), own, bits)
-    return [_NODES.mantissa(x, Level(bits, peak), dtype)]
+    wide = dtypes.promote([x.dtype, dtypes.FLOAT64])
+    x = _NODES.mantissa(ops.astype(x, wide), Level(bits, peak), wide)
+    return [ops.astype(_NODES.lowered(x, own, bits), dtype)]
 
 
 def _exponent(bits: Node, peak: Node) -> Sequence[Node]:
