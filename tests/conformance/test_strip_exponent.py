@@ -12,6 +12,7 @@ import pytest
 import dotgen
 from dotgen import graph
 from tests.arrays import values
+from tests.engines import CPU_ROUTES, available
 from tests.reference import assert_same
 from tests.restated import check_stripped, value_of
 
@@ -29,13 +30,20 @@ def tetrahedron(size=8, dtype="float64", bits=900):
 
 
 @pytest.mark.parametrize("sign", [1, -1])
-@pytest.mark.parametrize(("dtype", "count", "bits"), [("float64", 40, 1000), ("float32", 400, 100)])
-def test_ten_to_the_twelve_thousand(cpu_engine, dtype, count, bits, sign):
+@pytest.mark.parametrize(
+    ("name", "dtype", "count", "bits"),
+    [
+        *[(name, "float64", 40, 1000) for name in ("native", "cuda", *CPU_ROUTES)],
+        ("native", "float32", 400, 100),
+    ],
+)
+def test_ten_to_the_twelve_thousand(name, dtype, count, bits, sign):
     whole = np.random.default_rng(0).integers(1, 9, (count, 3, 3))
     exact = np.trace(np.linalg.multi_dot(list(whole.astype(object))))
     operands = ring(whole.astype(dtype) * 2.0 ** (sign * bits))
-    mantissa, exponent = cpu_engine.einsum(*operands, strip_exponent=True)
-    assert (type(mantissa), type(exponent), mantissa) == (np.dtype(dtype).type, np.float64, 1)
+    mantissa, exponent = available(name).einsum(*operands, strip_exponent=True)
+    assert (mantissa.dtype, exponent.dtype, mantissa) == (dtype, "float64", 1)
+    assert name == "cuda" or (np.isscalar(mantissa) and np.isscalar(exponent))
     assert abs(exponent) > 11_000
     error = exponent - (log10(exact) + sign * bits * count * log10(2))
     assert abs(error) < count * np.finfo(dtype).eps + 4 * np.spacing(abs(exponent))
