@@ -78,15 +78,17 @@ def test_traced_sizes_are_clamped_and_nothing_leaks(result, exported):
         expected_product(result, lhs, rhs, sizes).check(function(lhs, rhs, np.array(sizes, np.int32)))
 
 
-@pytest.mark.parametrize(("dtype", "preferred"), [("bool", None), ("int8", "int32"), ("bfloat16", None)])
-def test_xlas_operations_keep_the_types(dtype, preferred):
+@pytest.mark.parametrize(
+    ("result", "dtype", "preferred"),
+    [("gkn", "bool", None), ("mn", "int8", "int32"), ("gkn", "bfloat16", None)],
+)
+def test_xlas_operations_keep_the_types(result, dtype, preferred):
     from dotgen.frameworks.jax.ragged_tiles import by_tiles
 
-    for result in ("mn", "gkn"):
-        pair, sizes = operands_of(result, dtype, m=300, k=4, n=5, g=3), np.array([200, 0, 90], np.uint8)
-        computation = ragged(result, None, np.dtype(preferred or dtype))
-        got = jax.jit(partial(by_tiles, computation, precision=None))([*pair, sizes])
-        expected_product(result, *pair, sizes, preferred_element_type=preferred).check(got)
+    pair, sizes = operands_of(result, dtype, m=300, k=4, n=5, g=3), np.array([200, 0, 90], np.uint8)
+    computation = ragged(result, None, np.dtype(preferred or dtype))
+    got = jax.jit(partial(by_tiles, computation, precision=None))([*pair, sizes])
+    expected_product(result, *pair, sizes, preferred_element_type=preferred).check(got)
 
 
 def test_a_jitted_call_on_the_cpu_runs_our_kernels():

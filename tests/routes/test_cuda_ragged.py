@@ -136,6 +136,19 @@ def test_the_first_use_check_drops_a_kernel_that_mixes_up_the_groups(tmp_path, m
         gpu.wrap(product)("mn", *operands_of("mn", "float32", m=40, k=16, n=32, g=2), np.array([1, 2]))
 
 
+def work_of(result, dtype, **extents):
+    shapes = [tuple(map(extents.get, term)) for term in (*PRODUCTS[result], "g")]
+    types = dtype, dtype, np.dtype("int32")
+    layouts = [Layout(x, c_strides(x), own) for x, own in zip(shapes, types, strict=True)]
+    return lower_ragged(computation_of(result, "highest", None), layouts)
+
+
+@pytest.mark.parametrize("properties", [H100, H100._replace(architecture=75, shared_bytes=64 * 2**10)])
+def test_some_tile_takes_long_sums_of_every_dtype_with_no_vectors(properties):
+    for dtype in DTYPES:
+        assert ragged.candidates(work_of("gkn", dtype, m=2**19, k=5, n=3, g=2), Setting(properties)), dtype
+
+
 def test_the_kernels_of_large_layers_do_not_spill(full):
     pytest.importorskip("cupy")
     try:
@@ -144,10 +157,7 @@ def test_the_kernels_of_large_layers_do_not_spill(full):
         pytest.skip("NVRTC is not installed")
     every = [(result, m, dtype) for dtype in DTYPES for result in PRODUCTS for m in (256, 2**15)]
     for result, m, dtype in every if full else [("gkn", 2**15, np.dtype("float32"))]:
-        extents = {"m": m, "k": 2048, "n": 1024, "g": 64}
-        shapes = [tuple(map(extents.get, term)) for term in PRODUCTS[result]]
-        layouts = [*[Layout(x, c_strides(x), dtype) for x in shapes], Layout((64,), (1,), np.dtype("int32"))]
-        work = lower_ragged(computation_of(result, "highest", None), layouts)
+        work = work_of(result, dtype, m=m, k=2048, n=1024, g=64)
         call = ragged.candidates(work, Setting(H100))[0].recipe().stages[0].call
         source = source_of(call.kernel, call.work, arguments.format_of(call))
         assert " 0 bytes spill stores" in nvrtc.compile_source(source, 90).log, source.text

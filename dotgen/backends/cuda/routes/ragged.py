@@ -129,7 +129,8 @@ def _candidates(
     mean = _with_equal_groups(work, axis)
     _, m, n, terms = mean.sizes
     for tile in tiles_to_try(math, m, n):
-        for depth in depths_for(math, tile, terms):
+        # The least depth holds the fewest loads in registers, which a sum in stretches may need.
+        for depth in dict.fromkeys([*depths_for(math, tile, terms), *depths_for(math, tile, 1)]):
             if kernel := _kernel(product, tile, depth, axis, size, RUN_TERMS // depth * is_long):
                 counts = tiled_counts(mean, kernel, TileWalk(*map(loops_of, mean[:4])), terms, math, setting)
                 yield offer("ragged", counts, setting, partial(single, kernel.launching(work)))
