@@ -3,6 +3,7 @@
 import pickle
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import reduce
 from math import inf, log10, nan
 from multiprocessing import get_context
 
@@ -39,7 +40,7 @@ def tetrahedron(size=8, dtype="float64", bits=900):
 )
 def test_ten_to_the_twelve_thousand(name, dtype, count, bits, sign):
     whole = np.random.default_rng(0).integers(1, 9, (count, 3, 3))
-    exact = np.trace(np.linalg.multi_dot(list(whole.astype(object))))
+    exact = np.trace(reduce(np.dot, whole.astype(object)))
     operands = ring(whole.astype(dtype) * 2.0 ** (sign * bits))
     mantissa, exponent = available(name).einsum(*operands, strip_exponent=True)
     assert (mantissa.dtype, exponent.dtype, mantissa) == (dtype, "float64", 1)
