@@ -3,6 +3,7 @@
 import marshal
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
+from inspect import Parameter, Signature
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy import ndarray
 from numpy.typing import DTypeLike
 
 from dotgen.arrays.host import as_subclass
+from dotgen.core.errors import ArgumentError, brief
 from dotgen.dispatch import Run
 from dotgen.frameworks.entry import call
 from dotgen.frameworks.ragged import call as call_ragged
@@ -25,7 +27,24 @@ from dotgen.frontend.ragged import ragged
 from dotgen.planner.paths import read_tree
 
 # The defaults, to be known by identity on the way to the cache.
-_ZERO, _ONE, _K, _SAFE, _SAME_KIND = 0, 1, "K", "safe", "same_kind"
+_K, _SAME_KIND = "K", "same_kind"
+# `einsum` takes most of these as `**options`. Python would look up each default on each call, and that is a
+# quarter of a tiny call's time.
+_EINSUM_KEYWORDS = {
+    "out": None,
+    "dtype": None,
+    "order": "K",
+    "casting": "safe",
+    "optimize": True,
+    "alpha": 1,
+    "beta": 0,
+    "precision": None,
+    "preferred_element_type": None,
+    "max_bytes": None,
+    "semiring": None,
+    "strip_exponent": False,
+    "sizes": None,
+}
 _C_ORDER = Options(order="C")
 _MATMUL, _DOT = Computation("matmul", None, Options(casting="same_kind")), Computation("dot", None, _C_ORDER)
 
@@ -36,14 +55,13 @@ _plain_einsum = lru_cache(maxsize=1024)(partial(Computation, "einsum"))
 
 
 @_reused
-def _einsum(subscripts: Any, *given: Any) -> Computation:
-    """`given` are einsum's options, in the order of its signature."""
-    names = [name for name in einsum.__kwdefaults__ or () if name not in ("out", "sizes")]
-    options = Options(**dict(zip(names, given, strict=True)))
+def _einsum(subscripts: Any, optimize: Any, /, **given: Any) -> Computation:
+    if unknown := given.keys() - _EINSUM_KEYWORDS.keys():
+        raise ArgumentError(f"einsum() got an unexpected keyword argument {brief(min(unknown))}")
+    given["semiring"] = read_semiring(given.get("semiring"))
+    options = Options(optimize=optimize, **given)
     types = type(options.alpha), type(options.beta)  # a key must tell 2 from 2.0
-    return Computation(
-        "einsum", subscripts, options._replace(factor_type=types, semiring=read_semiring(options.semiring))
-    )
+    return Computation("einsum", subscripts, options._replace(factor_type=types))
 
 
 def _product(kind: str, arguments: Any, precision: Any, preferred: Any) -> Computation:
@@ -59,22 +77,7 @@ def _conv(_: bytes, precision: Any, preferred: Any, *arguments: Any) -> Computat
     return _product("conv", read_arguments(*arguments), precision, preferred)
 
 
-def einsum(
-    *operands: Any,
-    out: Any = None,
-    dtype: DTypeLike | None = None,
-    order: str | None = "K",
-    casting: str = "safe",
-    optimize: Any = True,
-    alpha: complex = 1,
-    beta: complex = 0,
-    precision: Any = None,
-    preferred_element_type: DTypeLike | None = None,
-    max_bytes: int | None = None,
-    semiring: str | None = None,
-    strip_exponent: bool = False,
-    sizes: Mapping[str, int] | None = None,
-) -> Any:
+def einsum(*operands: Any, out: Any = None, optimize: Any = True, **options: Any) -> Any:
     """Evaluate an Einstein summation, in either of `numpy.einsum`'s forms or in einops'.
 
     Args:
@@ -103,7 +106,8 @@ def einsum(
         An array of the operands' kind, on their device. One operand with no sum gives a view.
     """
     run: Run = call
-    if strip_exponent is not False and read_switch(strip_exponent, "strip_exponent"):
+    sizes = options.pop("sizes", None) if options else None
+    if options and read_switch(options.get("strip_exponent", False), "strip_exponent"):
         run = call_stripped
     if operands and type(operands[0]) is str and sizes is None:
         subscripts: Any = operands[0]
@@ -112,30 +116,23 @@ def einsum(
         subscripts, operands = split_arguments(operands)
         if has_groups(subscripts, sizes):
             run = partial(call_grouped, run, sizes)
-    is_plain = dtype is preferred_element_type is semiring is None and max_bytes is None and alpha is _ONE
-    is_plain = is_plain and beta is _ZERO and optimize is True and strip_exponent is False
-    if is_plain and order is _K and casting is _SAFE and precision is None:
+    if optimize is True and not options:
         return run(_plain_einsum(subscripts), operands, out)
-    if hasattr(optimize, "get_path"):
+    if optimize is not True and hasattr(optimize, "get_path"):
         optimize = read_tree(optimize)
-    given = (
-        dtype,
-        order,
-        casting,
-        optimize,
-        alpha,
-        beta,
-        precision,
-        preferred_element_type,
-        max_bytes,
-        semiring,
-        strip_exponent,
-    )
     try:
-        computation = _einsum(subscripts, *given)
+        computation = _einsum(subscripts, optimize, **options)
     except TypeError:  # such as for a path in a list
         computation = None
-    return run(computation or _einsum.__wrapped__(subscripts, *given), operands, out)
+    return run(computation or _einsum.__wrapped__(subscripts, optimize, **options), operands, out)
+
+
+vars(einsum)["__signature__"] = Signature(
+    [
+        Parameter("operands", Parameter.VAR_POSITIONAL),
+        *[Parameter(name, Parameter.KEYWORD_ONLY, default=x) for name, x in _EINSUM_KEYWORDS.items()],
+    ]
+)
 
 
 def einsum_path(

@@ -50,6 +50,7 @@ STEPS = {
     "complex128": product("complex128"),
     "int8": product("int8"),
     "int32": product("int32"),
+    "max-plus": product("float32", semiring="max-plus"),
     "tf32": product("float32", precision="fast"),
     "3 x tf32": product("float32", precision="high"),
     "skinny": ("skinny", contraction("ki,kj->ji", {"i": 2**20, "j": 8, "k": 64}, ["float32"] * 3, **FUSED)),

@@ -18,6 +18,7 @@ from dotgen.backends.cuda.sources import source_of
 from dotgen.backends.cuda.store import key_of
 from dotgen.core.activations import DEFINITIONS, Activation
 from dotgen.core.epilogue import Epilogue
+from dotgen.core.semirings import PUBLIC
 from dotgen.ir.elementwise import loop_of
 from dotgen.lowering.contraction import Map
 from dotgen.opset.ufuncs import ARITY
@@ -90,6 +91,24 @@ def of_random_steps():
         yield from calls_for(contraction(case.spec, sizes, [lhs, rhs, result], **fields))
 
 
+def of_semirings():
+    kinds = [(name, dtype) for name in PUBLIC for dtype in ("float32", "float64")]
+    kinds += [
+        ("min-plus", "int64"),
+        ("max-times", "int64"),
+        ("tagged", "complex64"),
+        ("tagged", "complex128"),
+    ]
+    cases = select(["semirings"], "cuda")[:1] + random_cases(12, 0)
+    for (semiring, dtype), case in shuffled(
+        [*kinds, ("mended-log", "float32"), ("mended-log", "float64")], cases
+    ):
+        addend = np.dtype(dtype) if semiring == "mended-log" else None
+        yield from calls_for(
+            contraction(case.spec, case.extents, [dtype] * 3, addend_dtype=addend, semiring=semiring)
+        )
+
+
 def of_random_chains():
     for seed, name in product(range(200), ("chain", "weighted")):
         (spec, sizes, dtypes), options = random_call(name, seed)
@@ -113,7 +132,7 @@ def distinct_sources(calls):
 
 
 @pytest.mark.parametrize(
-    "calls", [of_the_benchmark, of_the_routes_tests, of_maps, of_random_steps, of_random_chains]
+    "calls", [of_the_benchmark, of_the_routes_tests, of_maps, of_random_steps, of_semirings, of_random_chains]
 )
 def test_no_selected_kernel_spills(calls, full, toolchain):
     """Logs are kept on disk, so that a sweep which is cut short can go on."""
