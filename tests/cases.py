@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tests import reference
+from tests import reference, semirings
 from tests.arrays import random_strides, scatter, values
 from tests.reference import COMPLEXES, DTYPES, FLOAT8S, FLOATS, INTEGERS, promote
 
 _LABELS = "abcdefghijkl"
+_MOST_TERMS = 4 * 10**6  # of a call in a semiring, whose reference holds them all
 _KINDS = ((DTYPES[0],), INTEGERS, FLOAT8S + FLOATS, COMPLEXES)
 
 
@@ -18,7 +19,6 @@ class Case(NamedTuple):
     operands: list
     options: dict
     stores: list  # all the memory of the operands and of `out`, gaps included
-    expected: object = reference.expected
 
     def check(self, *engines):
         """Fail unless each einsum function is right and writes nowhere else."""
@@ -26,7 +26,8 @@ class Case(NamedTuple):
 
     def results(self, engines):
         """Check as `check` does, and yield each result while it is still there."""
-        wanted = self.expected(self.spec, *self.operands, **self.options)
+        expected = semirings.expected if "semiring" in self.options else reference.expected
+        wanted = expected(self.spec, *self.operands, **self.options)
         out = self.options.get("out")
         before, old = [store.tobytes() for store in self.stores], None if out is None else out.copy()
         for einsum in engines:
@@ -56,9 +57,7 @@ def random_case(seed, number, work=20_000, elements=None, dtypes=DTYPES):
     rng = np.random.default_rng([seed, number])
     count = _pick(rng, [1] * 4 + [2] * 12 + [3, 3, 4, 5])
     elements = elements or work
-    terms, output, sizes = random_network(
-        rng, count, work if count < 3 else min(work, 4 * elements), elements
-    )
+    terms, output, sizes = _network(rng, count, work if count < 3 else min(work, 4 * elements), elements)
     types = [_pick(rng, dtypes)] * count
     if rng.random() < 0.25:
         types = [_pick(rng, dtypes) for _ in types]
@@ -83,6 +82,30 @@ def random_case(seed, number, work=20_000, elements=None, dtypes=DTYPES):
     return Case(",".join(terms) + "->" + output, operands, options, stores)
 
 
+def random_semiring_case(seed, number, work=20_000, elements=None, dtypes=semirings.DTYPES):
+    """Return a call in a semiring, with the network and the layouts of an ordinary one."""
+    rng = np.random.default_rng([seed, number, 1])
+    count, work = rng.choice([1, 2, 2, 2, 2, 3, 4, 5]), min(work, _MOST_TERMS)
+    terms, output, sizes = _network(rng, count, work, elements or work)
+    semiring, has_infinities = str(rng.choice([*semirings.SEMIRINGS, "log"])), rng.random() < 0.5
+    types = [dtypes[n] for n in rng.integers(len(dtypes), size=1 if rng.random() < 0.8 else count)]
+    operands, stores, options = [], [], {"semiring": semiring}
+    for n, term in enumerate(terms):
+        stretched = rng.choice(list(term)) if term and rng.random() < 0.05 else None
+        shape = [1 if label == stretched else sizes[label] for label in term]
+        operand = store = semirings.values(rng, shape, types[n % len(types)], semiring, has_infinities)
+        if rng.random() < 0.7:
+            operand, store = scatter(rng, operand, aliased=True, irregular=True)
+        operands.append(operand), stores.append(store)
+    spec = ",".join(terms) + "->" + output
+    if rng.random() < 0.25:
+        options["out"], store = scatter(rng, np.ones_like(semirings.expected(spec, *operands, **options).low))
+        stores.append(store)
+    elif rng.random() < 0.3:
+        options["order"] = str(rng.choice(["C", "F"]))
+    return Case(spec, operands, options, stores)
+
+
 def with_numpys_types(operands, options):
     """Return options that name the working type, so that no other library's rule for it applies."""
     joined = [options["out"]] if "out" in options and "preferred_element_type" not in options else []
@@ -95,7 +118,7 @@ def _pick(rng, choices):
     return choices[int(rng.integers(len(choices)))]
 
 
-def random_network(rng, count, work, elements):
+def _network(rng, count, work, elements):
     """Return terms, an output and sizes. Most have the batch, m, n and k groups of a real product."""
     everyone = list(range(count))
     roles = [([0], True), ([1], True), ([0, 1], False)] if count == 2 and rng.random() < 0.6 else []

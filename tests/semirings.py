@@ -1,14 +1,12 @@
-"""Random calls in the semirings, and what they must give, by brute force and with none of dotgen."""
+"""Operands for the semirings, and what a call must give, by brute force and with none of dotgen."""
 
 import numpy as np
 
-from tests import cases, reference
-from tests.arrays import scatter
+from tests import reference
 
 ZEROS = {"max-plus": -np.inf, "min-plus": np.inf, "max-times": 0, "log": -np.inf}
 SEMIRINGS = tuple(ZEROS)
 DTYPES = [x for x in reference.DTYPES if x.kind != "c" and x != np.uint64] + [*reference.FLOATS[2:]] * 6
-_MOST_TERMS = 4 * 10**6
 
 
 def terms_of(spec, operands, semiring):
@@ -96,27 +94,3 @@ def values(rng, shape, dtype, semiring, has_infinities=False):
         for rare in (np.nan, -np.inf if semiring == "min-plus" else np.inf):
             x = np.where(rng.random(shape) * np.size(x) < (rng.random() < 0.2), rare, x)
     return np.asarray(x).astype(dtype)
-
-
-def random_case(seed, number, work=20_000, elements=None, dtypes=DTYPES):
-    """Return a `cases.Case`, with the network and the layouts of an ordinary one."""
-    rng = np.random.default_rng([seed, number, 1])
-    count, work = rng.choice([1, 2, 2, 2, 2, 3, 4, 5]), min(work, _MOST_TERMS)
-    terms, output, sizes = cases.random_network(rng, count, work, elements or work)
-    semiring, has_infinities = str(rng.choice([*SEMIRINGS, "log"])), rng.random() < 0.5
-    types = [dtypes[n] for n in rng.integers(len(dtypes), size=1 if rng.random() < 0.8 else count)]
-    operands, stores, options = [], [], {"semiring": semiring}
-    for n, term in enumerate(terms):
-        stretched = rng.choice(list(term)) if term and rng.random() < 0.05 else None
-        shape = [1 if label == stretched else sizes[label] for label in term]
-        operand = store = values(rng, shape, types[n % len(types)], semiring, has_infinities)
-        if rng.random() < 0.7:
-            operand, store = scatter(rng, operand, aliased=True, irregular=True)
-        operands.append(operand), stores.append(store)
-    spec = ",".join(terms) + "->" + output
-    if rng.random() < 0.25:
-        options["out"], store = scatter(rng, np.ones_like(expected(spec, *operands, **options).low))
-        stores.append(store)
-    elif rng.random() < 0.3:
-        options["order"] = str(rng.choice(["C", "F"]))
-    return cases.Case(spec, operands, options, stores, expected)

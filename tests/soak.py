@@ -24,7 +24,7 @@ from dotgen.backends.cuda.device import H100
 from dotgen.backends.cuda.routes.route_table import CHAIN_ROUTES
 from dotgen.core.errors import OutOfMemoryError
 from tests import ragged, semirings
-from tests.cases import random_case
+from tests.cases import random_case, random_semiring_case
 from tests.emulator import space_for
 from tests.engines import Engine
 from tests.gpu import chains
@@ -66,7 +66,7 @@ def make_case(target, seed, number):
     dtypes = _DTYPES if target == "cpu" else _EMULATOR_DTYPES[number % len(_EMULATOR_DTYPES)]
     if number % _CASES_FOR_A_SEMIRING == 1:
         dtypes = [dtype for dtype in dtypes if dtype in semirings.DTYPES] or FLOATS[2:]
-        case = semirings.random_case(seed, number, int(work), int(elements), dtypes)
+        case = random_semiring_case(seed, number, int(work), int(elements), dtypes)
     else:
         case = random_case(seed, number, int(work), int(elements), dtypes)
     if len(case.operands) > 2 and tightness < 300:  # often so little that the call is sliced, or refused

@@ -112,11 +112,7 @@ def _cut(
         found = cut_to_fit(network, prices, order, model, budget, most_cost) if model.elements else None
         if found is None:
             break
-        if (
-            found.pairs != order.pairs
-            and not can_watch(graph.einsum, backend)
-            and may_leave_range(graph.einsum)
-        ):
+        if found.pairs != order.pairs and not can_watch(backend) and may_leave_range(graph.einsum):
             found = found._replace(pairs=with_scales_in_place(network, found.pairs))
         fitted = _compile(graph, found, backend, working_limit)
         if fitted is not None and fitted.working_bytes <= working_limit:

@@ -17,8 +17,10 @@ from dotgen.compiler.sliced_call import PartlyWrittenError, SlicedCall
 from dotgen.compiler.slices import Sliced
 from dotgen.core import dtypes
 from dotgen.core.errors import OutOfMemoryError, RangeError, RangeOverflowError
+from dotgen.core.semirings import MAX_PLUS
 from dotgen.core.watch import EACH, WHOLE
 from dotgen.ir import ops
+from dotgen.ir.elementwise import elementwise
 from dotgen.passes.choose import rates_for
 from dotgen.passes.order import network_of
 from dotgen.planner.cost import cost_of, prices_for
@@ -92,6 +94,8 @@ class KernelCall:
                 if all(block.min() >= np.float64(2.0**bits) for block in magnitudes(result)):
                     return result
                 del result
+        if einsum.attributes.semiring and not self._wider:
+            return self._by_logarithms(arrays, out, workers)
         again = self._wider or self._as_written
         return again(arrays, out, workers) if again else self._extended(arrays, out)
 
@@ -122,6 +126,24 @@ class KernelCall:
             return self._again(self._graph, Order(written, self._order.cuts))
         except OutOfMemoryError:
             return None
+
+    def _by_logarithms(self, arrays: Sequence[Any], out: Any, workers: Workers) -> Any:
+        """Max-times is max-plus of the logarithms, which no order takes out of range."""
+        graph, logs = self._graph, self._of_logarithms(arrays, None, workers)
+        result = np.empty_like(logs, graph.result_dtype) if out is None else out
+        with np.errstate(all="ignore"):
+            result[...] = np.exp(logs, logs)
+        return result
+
+    @cached_property
+    def _of_logarithms(self) -> "KernelCall":
+        einsum, wide = self._graph.einsum, dtypes.FLOAT64
+        logs = tuple([elementwise("log", ops.astype(x, wide)) for x in einsum.inputs])
+        added = ops.einsum(logs, einsum.attributes._replace(semiring=MAX_PLUS), wide)
+        strides = self._graph.result_strides if self._graph.new_bytes else None
+        return self._again(
+            self._graph._replace(einsum=added, result_dtype=wide, result_strides=strides), self._order
+        )
 
     @cached_property
     def _extended(self) -> ExtendedCall:

@@ -18,7 +18,7 @@ class NotNegative:
     def __call__(self, arrays: Sequence[Any], out: Any, workers: Workers) -> Any:
         for x in arrays:
             with np.errstate(invalid="ignore"):
-                least = x.min() if x.size else 0
+                least = np.fmin.reduce(x, None) if x.size else 0
             if least < 0:
                 raise OperandError(
                     f"semiring='max-times' takes no negative numbers, but an operand holds {least}"

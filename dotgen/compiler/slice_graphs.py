@@ -101,8 +101,8 @@ class SliceGraphs:
 
 
 def is_converted(operand: Node) -> bool:
-    """Return whether an einsum's operand is a copy of its parameter in another type."""
-    return operand.op == "astype"
+    """Return whether an einsum's operand is a copy of its parameter in another type, or its logarithm."""
+    return operand.op in ("astype", "log")
 
 
 def resized(operand: Node, shape: Shape) -> tuple[Node, Node]:

@@ -35,4 +35,6 @@ def total(xp: Any, semiring: str, terms: Any, axes: tuple[int, ...] = (-1,)) -> 
 
 
 def plus(xp: Any, semiring: str, x: Any, y: Any) -> Any:
-    return total(xp, semiring, xp.stack([x, y], -1))
+    if semiring == MAX_TIMES and x.dtype.kind == "i":
+        return xp.where((x | y) < 0, -1, xp.maximum(x, y))
+    return (xp.logaddexp if semiring in LOGS else xp.minimum if semiring == MIN_PLUS else xp.maximum)(x, y)

@@ -18,6 +18,7 @@ from dotgen.ir.ops import Axes
 
 # Tags are whole numbers, which a float holds up to here.
 _SINGLE_TAGS, _DOUBLE_TAGS = 2**24, 2**53
+_GATHERED_ELEMENTS = 2**17
 
 
 class Kit(NamedTuple):
@@ -27,6 +28,7 @@ class Kit(NamedTuple):
     cast: Callable[[Any, DType], Any]
     arange: Callable[[int], Any]
     complex: Callable[[Any, Any], Any]
+    still: Callable[[Any], Any]  # gives the same values, with no derivative
     contract: Callable[[Sequence[Axes], Axes, Sequence[Any], str], Any]  # the last argument is the semiring
 
 
@@ -67,43 +69,75 @@ class Weighted(NamedTuple):
 
 
 def shares(
-    xp: Any, terms: Sequence[Axes], output: Axes, operands: Sequence[Any], result: Any
+    kit: Kit, terms: Sequence[Axes], output: Axes, operands: Sequence[Any]
 ) -> tuple[Weighted, list[Any]]:
-    """Return the sum of each term's share of a result in `LOG`. One of -inf has no shares."""
-    return Weighted((*terms, output), output, 0), [*operands, xp.where(result == -inf, -inf, -result)]
+    """Return the sum of each term's share of a result in `LOG`, in float64. A result of -inf has no shares.
+
+    A share is the exponential of a difference, which would magnify the rounding of the result. So that is
+    computed again, from operands that are wider and lack their offsets, such as a mask of -1e30.
+    """
+    xp, centred = kit.xp, []
+    for term, given in zip(terms, operands, strict=True):
+        x = kit.cast(given, dtypes.FLOAT64)
+        summed = tuple([axis for axis, label in enumerate(term) if label not in output])
+        top = xp.amax(kit.still(x), summed, keepdims=True) if summed else kit.still(x)
+        centred.append(x - xp.where(xp.isfinite(top), top, 0))
+    result = kit.contract(terms, output, centred, LOG)
+    return Weighted((*terms, output), output, 0), [*centred, xp.where(result == -inf, -inf, -result)]
 
 
 def best_assignment(
     kit: Kit, terms: Sequence[Axes], output: Axes, operands: Sequence[Any], semiring: str, dtype: DType
 ) -> list[tuple[Any, ...]]:
-    """Return an index into each operand, which picks its factor in the best term of each result.
-
-    Of equal terms the first wins. No derivative may be recorded for these operands.
-    """
-    xp, shapes, sizes = kit.xp, [x.shape for x in operands], label_sizes(terms, operands)
-    left = [label for label, n in sizes.items() if label not in output and n != 1]
-    if semiring == MAX_TIMES or prod([sizes[label] for label in left]) > _SINGLE_TAGS:
+    """Return an index into each operand, which picks its factor in the best term of each result."""
+    sizes = label_sizes(terms, operands)
+    if semiring == MAX_TIMES or prod([n for label, n in sizes.items() if label not in output]) > _SINGLE_TAGS:
         dtype = dtypes.FLOAT64
-    values = [kit.cast(x, dtype) for x in operands]
-    values = [xp.log(x) if semiring == MAX_TIMES else -x if semiring == MIN_PLUS else x for x in values]
+    values = [kit.cast(kit.still(x), dtype) for x in operands]
+    values = [kit.xp.log(x) if semiring == MAX_TIMES else -x if semiring == MIN_PLUS else x for x in values]
+    found = _first_of_the_greatest(kit, terms, output, values, dtype)
+    return [_index(term, x.shape, found) for term, x in zip(terms, operands, strict=True)]
+
+
+def _first_of_the_greatest(
+    kit: Kit, terms: Sequence[Axes], output: Axes, values: Sequence[Any], dtype: DType
+) -> dict[int, Any]:
+    """Return each label's index in the best term of a max-plus einsum. It broadcasts to the result."""
+    xp, sizes = kit.xp, label_sizes(terms, values)
     found = {label: _along(kit, sizes[label], axis, len(output)) for axis, label in enumerate(output)}
-    now = list(terms)
-    while left:
-        count = sum([n <= _DOUBLE_TAGS for n in accumulate([sizes[label] for label in left], mul)])
-        group, left = left[:count], left[count:]
-        tagged = _tagged(kit, now, values, {label: sizes[label] for label in group}, dtype)
-        number = kit.cast(kit.contract(now, output, tagged, TAGGED).imag, dtypes.INT64)
-        for label in reversed(group):
-            found[label], number = sizes[label] - 1 - number % sizes[label], number // sizes[label]
-        for position, x in enumerate(values):
-            if left and not set(now[position]).isdisjoint(group):
-                rest = [label for label in dict.fromkeys(now[position]) if label in left]
-                rank = len(output) + len(rest)
-                at = {label: index[(..., *[None] * len(rest))] for label, index in found.items()}
-                at |= {a: _along(kit, sizes[a], axis, rank) for axis, a in enumerate(rest, len(output))}
-                values[position] = taken(x, _index(now[position], x.shape, at))
-                now[position] = (*output, *rest)
-    return [_index(term, shape, found) for term, shape in zip(terms, shapes, strict=True)]
+    summed = [label for label, n in sizes.items() if label not in output and n != 1]
+    if not summed:
+        return found
+    count = sum([n <= _DOUBLE_TAGS for n in accumulate([sizes[label] for label in summed], mul)])
+    group, left = summed[:count], summed[count:]
+    tagged = _tagged(kit, terms, values, {label: sizes[label] for label in group}, dtype)
+    number = kit.cast(kit.contract(terms, output, tagged, TAGGED).imag, dtypes.INT64)
+    shape = number.shape
+    for label in reversed(group):
+        found[label], number = sizes[label] - 1 - number % sizes[label], number // sizes[label]
+    if not left:
+        return found
+    # The other labels are found for each result by itself, with these fixed.
+    item, flat = max(sizes) + 1, {label: xp.broadcast_to(x, shape).reshape(-1) for label, x in found.items()}
+    rests = [tuple([label for label in dict.fromkeys(term) if label in left]) for term in terms]
+    length = max(1, _GATHERED_ELEMENTS // sum([prod([sizes[label] for label in rest]) for rest in rests]))
+    pieces = []
+    for start in range(0, prod(shape), length):
+        gathered = []
+        for term, rest, x in zip(terms, rests, values, strict=True):
+            at = {
+                label: index[(slice(start, start + length), *[None] * len(rest))]
+                for label, index in flat.items()
+            }
+            at |= {
+                label: _along(kit, sizes[label], axis, 1 + len(rest)) for axis, label in enumerate(rest, 1)
+            }
+            piece = taken(x, _index(term, x.shape, at))
+            gathered.append(piece if piece.ndim else piece.reshape([1] * (1 + len(rest))))
+        pieces.append(
+            _first_of_the_greatest(kit, [(item, *rest) for rest in rests], (item,), gathered, dtype)
+        )
+    return found | {label: xp.concatenate([x[label] for x in pieces]).reshape(shape) for label in left}
 
 
 def taken(x: Any, index: tuple[Any, ...]) -> Any:

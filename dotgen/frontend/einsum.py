@@ -28,7 +28,7 @@ def build_einsum(equation: Equation, operands: Sequence[Node], out: Node | None,
     if options.semiring:
         result = _result_in(options, common, result, out)
     accumulator = semirings.accumulator_for(options.semiring, result)
-    if result != common and not _converts(common, result):
+    if result != common and not _converts(common, accumulator if options.semiring else result):
         raise DTypeError(f"preferred_element_type={result} cannot hold products of {common}")
     if out is not None:
         scaled = (

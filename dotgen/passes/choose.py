@@ -29,8 +29,8 @@ def rates_for(einsum: Node, backend: Backend) -> tuple[Rates, int]:
     return backend.rates(like), accumulator.itemsize
 
 
-def can_watch(einsum: Node, backend: Backend) -> bool:
-    return backend.name == "cpu" and not einsum.attributes.semiring
+def can_watch(backend: Backend) -> bool:
+    return backend.name == "cpu"
 
 
 def may_leave_range(einsum: Node) -> bool:
@@ -45,7 +45,7 @@ def may_leave_range(einsum: Node) -> bool:
 
 def watch_for(einsum: Node, pairs: Pairs, backend: Backend) -> int:
     """In the order written only a sum can go further than the terms do, which shows in the whole result."""
-    if not can_watch(einsum, backend) or not may_leave_range(einsum):
+    if not can_watch(backend) or not may_leave_range(einsum):
         return UNWATCHED
     return WHOLE if len(pairs) < 2 or is_written(pairs) else EACH
 
@@ -68,7 +68,7 @@ def choose_order(
     if len(operands) > 3 and len(set(operands)) < len(operands):
         given = einsum.attributes.equation.terms
         values = [(x, *map(term.index, term)) for x, term in zip(operands, given, strict=True)]
-    if slack is None and not can_watch(einsum, backend):
+    if slack is None and not can_watch(backend):
         slack = SLACK_SECONDS
     if slack is not None and not may_leave_range(einsum):
         slack = None

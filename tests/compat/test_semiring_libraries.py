@@ -7,7 +7,7 @@ import pytest
 
 import dotgen
 from dotgen.backends.cpu.backend import HAS_EXTENSION
-from tests.semirings import SEMIRINGS, brute_force, terms_of, values
+from tests.semirings import SEMIRINGS, ZEROS, brute_force, terms_of, values
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 each_semiring = pytest.mark.parametrize("semiring", SEMIRINGS)
@@ -112,7 +112,8 @@ def test_ties_mark_one_assignment_in_every_operand(gradients, semiring):
     assert (terms == best).sum() > 1
 
 
-def test_a_limit_and_more_assignments_than_a_float_can_number(torch):
+def test_a_limit_and_more_assignments_than_a_float_can_number(torch, monkeypatch):
+    monkeypatch.setattr("dotgen.frameworks.semiring_rules._GATHERED_ELEMENTS", 300)
     count, rng = 70, np.random.default_rng(0)
     leaves = [torch.tensor(x, requires_grad=True) for x in rng.integers(0, 2, (count, 3, 2, 2)).astype(float)]
     arguments = [part for n, x in enumerate(leaves) for part in (x, [99, n, n + 1])]
@@ -133,6 +134,46 @@ def test_marginals_of_a_large_product_with_impossible_states(gradients):
     got = gradients(partial(dotgen.einsum, "ik,kj->ij", semiring="log"), [a, b])
     for pair in zip(got, (shares.sum(1), shares.sum(0).T), strict=True):
         np.testing.assert_allclose(*pair, 1e-4, 1e-30)
+
+
+@each_library
+@pytest.mark.parametrize("scale", [1e4, 1e10])
+def test_marginals_add_up_to_one_however_large_the_terms(gradients, scale):
+    operands = [(-scale * x).astype("float32") for x in distinct([(5,), (5, 6), (6, 7), (7, 4)])]
+    for marginals in gradients(partial(dotgen.einsum, CHAIN, semiring="log"), operands):
+        assert marginals.sum() == pytest.approx(1, abs=1e-4)
+
+
+@each_library
+@pytest.mark.parametrize("mask", [-1e9, -1e30])
+def test_terms_that_are_all_masked_share_evenly(gradients, mask):
+    operands = [np.full(4, mask, "float32"), np.zeros((4, 2), "float32")]
+    for marginals in gradients(partial(dotgen.einsum, "k,kn->", semiring="log"), operands):
+        np.testing.assert_allclose(marginals, 1 / marginals.size, 1e-6)
+
+
+@each_semiring
+def test_xlas_own_operations_hold_few_terms_and_give_the_same_gradient(semiring):
+    """A symbolic extent leaves the whole call to them, as sharding does."""
+    jax = pytest.importorskip("jax")
+    a = values(0, (96, 96), "float32", semiring)
+    a[0] = ZEROS[semiring]
+    function = jax.jit(
+        jax.value_and_grad(lambda a: dotgen.einsum("ik,kj->ij", a, a, semiring=semiring)[1:].sum())
+    )
+    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, n"), a.dtype)
+    exported = jax.jit(jax.export.export(function)(shape).call).lower(a).compile()
+    assert exported.memory_analysis().temp_size_in_bytes < 96**3
+    jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-4), exported(a), function(a))
+
+
+def test_jaxs_second_derivative_without_x64():
+    jax = pytest.importorskip("jax")
+    x = np.arange(4, dtype="float32")
+    got, wanted = (
+        jax.jacrev(jax.grad(f))(x) for f in (partial(dotgen.einsum, "k->", semiring="log"), jax.nn.logsumexp)
+    )
+    np.testing.assert_allclose(got, wanted, atol=1e-6)
 
 
 @each_library

@@ -89,7 +89,7 @@ def test_log_of_integers_is_a_float(engine):
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int32", "int64"])
-def test_integers_saturate_so_that_the_greatest_serves_as_infinity(engine, dtype):
+def test_integers_saturate(engine, dtype):
     far = np.iinfo(dtype).max
     edges = np.array([[0, 5, far], [far, 0, 7], [far, far, 0]], dtype)
     paths = engine.einsum("ik,kj->ij", edges, edges, semiring="min-plus")
@@ -144,9 +144,24 @@ def test_no_array_holds_all_the_terms(semiring):
     )
 
 
-def test_max_times_keeps_to_the_order_written_where_another_would_overflow():
-    a, tiny, b = np.full(3, 1e30, "float32"), np.full((3, 3), 1e-35, "float32"), np.full(3, 1e30, "float32")
-    assert dotgen.einsum("i,ij,i->j", a, tiny, b, semiring="max-times") == pytest.approx([1e25] * 3)
+@pytest.mark.parametrize(("dtype", "large"), [("float32", 1e30), ("float64", 1e300)])
+@pytest.mark.parametrize("max_bytes", [None, 40_000])
+def test_max_times_stays_in_range_if_the_order_written_does(cpu_engine, dtype, large, max_bytes):
+    operands = [np.full(s, x, dtype) for s, x in [((90, 90), large), ((90, 90), 1 / large), (90, 1 / large)]]
+    got = cpu_engine.einsum("ij,jk,k->i", *operands, semiring="max-times", max_bytes=max_bytes)
+    assert got.dtype == dtype
+    np.testing.assert_allclose(got, 1 / large, 1e-6 if dtype == "float32" else 1e-12)
+
+
+def test_bools_in_a_plan_with_constants():
+    x = np.eye(12, dtype=bool)[::-1]
+    got = dotgen.plan("ij,jk,kl->il", x, x, x, constants=[0, 1], semiring="max-times")(x)
+    assert (got.dtype, got.tolist()) == (bool, x.tolist())
+
+
+def test_a_nan_does_not_hide_a_negative_number():
+    with pytest.raises(dotgen.DotgenError, match="no negative numbers"):
+        dotgen.einsum("k->", np.array([nan, -1]), semiring="max-times")
 
 
 def test_named_axes():

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jax import lax
 
 from dotgen.backends.interface import Backend
-from dotgen.core import dtypes, semiring_terms
+from dotgen.core import dtypes
 from dotgen.frameworks.described import TypedEinsum
+from dotgen.frameworks.jax.lax_semirings import in_semiring
 from dotgen.frontend.nodes import as_asked, result_bytes
 from dotgen.ir import ops
-from dotgen.ir.dots import labelled
 from dotgen.ir.node import Node, execution_order
 from dotgen.passes.choose import SLACK_SECONDS, order_of
 from dotgen.passes.order import expand
@@ -43,28 +43,13 @@ def by_lax(structure: TypedEinsum, operands: Sequence[Any], precision: str | Non
                 inputs[0], [n for n, x in enumerate(node.attributes) if x == ops.DROPPED]
             )
         elif node.op != "parameter" and node.attributes.semiring:
-            values[node] = _in_semiring(node, inputs).astype(node.dtype)
+            values[node] = in_semiring(node, inputs).astype(node.dtype)
         elif node.op != "parameter":
             total = _sum(node, *inputs) if node.op == "sum" else _product(node, inputs, precision)
             alpha = node.attributes.epilogue.alpha
             total = total if alpha == 1 else total * jnp.asarray(alpha).astype(total.dtype)
             values[node] = total.astype(node.dtype)
     return values[output]
-
-
-def _in_semiring(node: Node, inputs: Sequence[Any]) -> Any:
-    """XLA has no such product, but can fuse the terms into their sum."""
-    if node.op == "sum":
-        terms, output = [tuple(range(inputs[0].ndim))], node.attributes.kept
-    else:
-        terms, output = list((dot := labelled(node)).terms), dot.output
-    labels, factors = list(dict.fromkeys([*output, *terms[0]])), []
-    for x, term in zip(inputs, terms, strict=True):
-        x = lax.transpose(x, [term.index(label) for label in labels if label in term])
-        lacking = [axis for axis, label in enumerate(labels) if label not in term]
-        factors.append(jnp.expand_dims(x.astype(node.attributes.accumulator), lacking))
-    semiring, summed = node.attributes.semiring, tuple(range(len(output), len(labels)))
-    return semiring_terms.total(jnp, semiring, semiring_terms.times(jnp, semiring, *factors), summed)
 
 
 def _sum(node: Node, x: Any) -> Any:

@@ -171,7 +171,7 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], **parameters: Any) -> 
     if len(primals) <= 2 and structure.options.semiring:
         result, given = einsum_p.bind(*primals, **parameters), {n: tangents[n] for n in moving}
         with _as_called(structure.computation, primals):
-            return result, tangent_of(structure, primals, result, given, _in_semiring)
+            return result, tangent_of(structure, primals, given, _in_semiring)
     if len(primals) <= 2:
         terms = [einsum_p.bind(*primals[:n], tangents[n], *primals[n + 1 :], **parameters) for n in moving]
         return einsum_p.bind(*primals, **parameters), reduce(lax.add, terms)

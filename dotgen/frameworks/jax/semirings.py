@@ -23,27 +23,26 @@ weighted_p = Primitive("dotgen_weighted_sum")
 def tangent_of(
     structure: TypedEinsum,
     primals: Sequence[Any],
-    result: Any,
     tangents: dict[int, Any],
     contract: Callable[..., Any],
 ) -> Any:
     """`tangents` are by position. The result is linear in them, by operations that JAX can transpose."""
     (terms, output, _), semiring = structure.equation, structure.options.semiring
     wide, dtype = structure.einsum.attributes.accumulator, structure.einsum.dtype
-    primals, tangents = [x.astype(wide) for x in primals], {n: x.astype(wide) for n, x in tangents.items()}
-    if semiring == LOG:
-        result = result if dtype == wide else contract(terms, output, primals, LOG)
-        return _varied(*shares(jnp, terms, output, primals, result), tangents, contract).astype(dtype)
-    with allowing([dtypes.COMPLEX128]):
-        still = list(map(lax.stop_gradient, primals))
-        indices = best_assignment(_kit(contract), terms, output, still, semiring, wide)
+    kit = _kit(contract)
+    with allowing([dtypes.FLOAT64]):
+        if semiring == LOG:
+            wider = {n: x.astype(dtypes.FLOAT64) for n, x in tangents.items()}
+            return _varied(*shares(kit, terms, output, primals), wider, contract).astype(dtype)
+        indices = best_assignment(kit, terms, output, primals, semiring, wide)
         indices = jax.tree.map(lambda index: jnp.asarray(index, jnp.int32), indices)
+    primals, tangents = [x.astype(wide) for x in primals], {n: x.astype(wide) for n, x in tangents.items()}
     parts = [x[indices[n]] * slope(semiring, primals, indices, n) for n, x in tangents.items()]
-    return reduce(lax.add, [jnp.broadcast_to(x, result.shape) for x in parts]).astype(dtype)
+    return reduce(lax.add, [jnp.broadcast_to(x, structure.einsum.shape) for x in parts]).astype(dtype)
 
 
 def _kit(contract: Callable[..., Any]) -> Kit:
-    return Kit(jnp, lax.convert_element_type, jnp.arange, lax.complex, contract)
+    return Kit(jnp, lax.convert_element_type, jnp.arange, lax.complex, lax.stop_gradient, contract)
 
 
 def _varied(

@@ -54,6 +54,7 @@ from dotgen.frontend.result_layout import view_targets
 from dotgen.ir.adjoint import Adjoint, adjoint
 from dotgen.ir.node import Node
 from dotgen.ir.ops import DROPPED, Axes, Equation
+from dotgen.passes.choose import SLACK_SECONDS
 
 
 def contract(computation: Computation, operands: Sequence[Any], out: Any, run: Run) -> Any:
@@ -194,7 +195,8 @@ _contract_inside = opaque(_inside)
 
 def _in_pairs(described: TypedEinsum, tensors: Sequence[Any], run: Run) -> Any:
     def attempt(closest: int) -> Any:
-        steps = in_pairs(described, memory.backend_of(tensors), None, closest)
+        slack = SLACK_SECONDS if operators.is_observed(tensors) else None  # a trace cannot turn back
+        steps = in_pairs(described, memory.backend_of(tensors), slack, closest)
         return run_pairs(steps, tensors, lambda step, pair: _inside(step, pair, run))
 
     try:
@@ -284,7 +286,7 @@ class _Contraction:
 
     def keep(self, tensors: Sequence[Any], result: Any, wanted: tuple[bool, ...]) -> Sequence[Any]:
         if self.in_semiring:
-            return self.in_semiring.keep(tensors, result)
+            return tensors
         total = sum(wanted)  # a gradient reads the other operands only
         return [x if total > own else None for x, own in zip(tensors, wanted, strict=True)]
 

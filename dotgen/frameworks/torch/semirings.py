@@ -25,12 +25,7 @@ class SemiringRules:
     structure: TypedEinsum
     run: Callable[[Computation, Sequence[Any]], Any]
 
-    def keep(self, tensors: Sequence[Any], result: Any) -> Sequence[Any]:
-        is_read = self.structure.options.semiring == LOG and result.dtype is self._wide
-        return [*tensors, result if is_read else None]
-
-    def gradients(self, kept: Sequence[Any], cotangent: Any, wanted: tuple[bool, ...]) -> list[Any]:
-        *tensors, result = kept
+    def gradients(self, tensors: Sequence[Any], cotangent: Any, wanted: tuple[bool, ...]) -> list[Any]:
         if cotangent is None or 0 in self.structure.equation.sizes:
             return [
                 torch.zeros_like(x) if needed else None for x, needed in zip(tensors, wanted, strict=True)
@@ -41,7 +36,7 @@ class SemiringRules:
             cotangent.to(self._wide),
         )
         if (semiring := self.structure.options.semiring) == LOG:
-            weighted, given = self._shares(kit, operands, result)
+            weighted, given = shares(kit, *self.structure.equation[:2], operands)
             found = _WeightedSum(weighted, kit).gradients(given, [cotangent], (*wanted, False))[:-1]
         else:
             indices = self._best(kit, operands)
@@ -60,7 +55,7 @@ class SemiringRules:
         kit, operands = self._kit(tensors), [x.to(self._wide) for x in tensors]
         tangents = [None if x is None else x.to(self._wide) for x in tangents]
         if semiring == LOG:
-            weighted, given = self._shares(kit, operands, None)
+            weighted, given = shares(kit, *self.structure.equation[:2], operands)
             return _WeightedSum(weighted, kit).tangent(given, tangents).to(dtype)
         indices = self._best(kit, operands)
         moving = [n for n, x in enumerate(tangents) if x is not None]
@@ -69,21 +64,23 @@ class SemiringRules:
 
     @property
     def _wide(self) -> Any:
-        return TORCH_DTYPES[self.structure.einsum.attributes.accumulator]
-
-    def _shares(self, kit: Kit, operands: Sequence[Any], result: Any) -> tuple[Weighted, list[Any]]:
-        terms, output, _ = self.structure.equation
-        result = kit.contract(terms, output, operands, LOG) if result is None else result
-        return shares(torch, terms, output, operands, result)
+        attributes = self.structure.einsum.attributes
+        return torch.float64 if attributes.semiring == LOG else TORCH_DTYPES[attributes.accumulator]
 
     def _best(self, kit: Kit, operands: Sequence[Any]) -> list[tuple[Any, ...]]:
         (terms, output, _), attributes = self.structure.equation, self.structure.einsum.attributes
-        still = [x.detach() for x in operands]
-        return best_assignment(kit, terms, output, still, attributes.semiring, attributes.accumulator)
+        return best_assignment(kit, terms, output, operands, attributes.semiring, attributes.accumulator)
 
     def _kit(self, tensors: Sequence[Any]) -> Kit:
         arange = partial(torch.arange, device=tensors[0].device)
-        return Kit(torch, lambda x, dtype: x.to(TORCH_DTYPES[dtype]), arange, torch.complex, self._contract)
+        return Kit(
+            torch,
+            lambda x, dtype: x.to(TORCH_DTYPES[dtype]),
+            arange,
+            torch.complex,
+            torch.detach,
+            self._contract,
+        )
 
     def _contract(self, terms: Sequence[Axes], output: Axes, tensors: Sequence[Any], semiring: str) -> Any:
         options = Options(precision=self.structure.options.precision, semiring=semiring)
