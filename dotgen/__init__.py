@@ -44,18 +44,7 @@ __all__ = [
 ]
 __version__ = "0.1.0"
 
-for _function in (
-    batch_dot,
-    conv,
-    dot,
-    dot_general,
-    einsum,
-    einsum_path,
-    matmul,
-    ragged_dot,
-    tensordot,
-    transpose,
-):
+for _function in [x for x in map(vars().get, __all__) if x and x.__module__ == "dotgen.api"]:
     _function.__module__ = __name__  # which a pickle names
     keep_whole(_function)
 plan.__module__ = __name__

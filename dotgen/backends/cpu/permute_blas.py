@@ -8,7 +8,7 @@ from dotgen.backends.interface import Launch, Route
 from dotgen.lowering.contraction import Contraction, Mode, merged, size
 
 _GROUPS_OF = {"lhs": ("m", "k"), "rhs": ("n", "k"), "out": ("m", "n")}
-# A larger buffer is not kept for reuse, so each call would pay for its page faults.
+# A larger buffer is kept for reuse only within a loop, so a lone call would pay for its page faults.
 _MOST_BYTES = 255 * 2**20
 
 
