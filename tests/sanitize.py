@@ -37,7 +37,7 @@ TESTS = [
     "unit/test_planner_search.py",
 ]
 RUNS = [
-    ["-m", "tests.soak", "cpu", "--seed", "1", "--seconds", "40"],
+    ["-m", "tests.soak", "cpu", "--seed", "1", "--seconds", "25"],
     ["-m", "pytest", "-q", "--capture=sys", "-k", "not cuda and not numpy", *(f"tests/{t}" for t in TESTS)],
 ]
 

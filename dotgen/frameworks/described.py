@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import chain
 from operator import eq
 from typing import Any, NamedTuple
 
@@ -152,7 +153,10 @@ def _in_pairs(
         # An operand still has its diagonals and its axes that broadcast.
         own = [given[x] if isinstance(x, int) else term for x, term in zip(sources, terms, strict=True)]
         numbers[node] = len(given) + len(calls)
-        step = einsum_of(own, output, last if node is result else between)
+        # With labels of its own, a step shares its place in the cache with every like one.
+        labels = {label: n for n, label in enumerate(dict.fromkeys(chain(*own)))}
+        *own, kept = (tuple([labels[label] for label in term]) for term in (*own, output))
+        step = einsum_of(own, kept, last if node is result else between)
         calls.append(PairCall(step, tuple([numbers[x] for x in sources])))
     return tuple(calls)
 

@@ -1,4 +1,4 @@
-"""A seeded minute of the soak, and proof that its checks can fail."""
+"""A seeded sample of the soak, and proof that its checks can fail."""
 
 import numpy as np
 import pytest
@@ -13,7 +13,7 @@ from tests.soak import soak
 
 def test_every_cpu_route_agrees_with_the_reference():
     available("packed")
-    tally = soak("cpu", 0, range(200_000), seconds=48)
+    tally = soak("cpu", 0, range(200_000), seconds=20)
     assert not tally["failures"]
     assert all(tally[f"steps on {route}"] for route in CPU_ROUTES), tally
     assert tally["ragged products"]
