@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <fstream>
 #include <string>
 #include <thread>
 
@@ -35,11 +36,20 @@ int count_cores() {
   return std::max(1, std::min(cores, quota_cores));
 }
 
+// glibc knows no cache of an ARM processor, but Linux lists them. Returns 0 if it does not.
+long listed_cache_bytes(int level) {
+  long kibibytes = 0;
+  std::ifstream("/sys/devices/system/cpu/cpu0/cache/index" + std::to_string(level) + "/size") >>
+      kibibytes;
+  return kibibytes << 10;
+}
+
 Index l2_bytes() {
   long bytes = 0;
 #if defined(_SC_LEVEL2_CACHE_SIZE)
   bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
 #endif
+  if (bytes <= 0) bytes = listed_cache_bytes(2);
   return bytes > 0 ? std::clamp<Index>(bytes, 256 << 10, 2 << 20) : 512 << 10;
 }
 
@@ -49,6 +59,7 @@ Index l3_bytes() {
 #if defined(_SC_LEVEL3_CACHE_SIZE)
   bytes = sysconf(_SC_LEVEL3_CACHE_SIZE);
 #endif
+  if (bytes <= 0) bytes = listed_cache_bytes(3);
   return bytes > 0 ? std::clamp<Index>(bytes, 8 << 20, 32 << 20) : 32 << 20;
 }
 

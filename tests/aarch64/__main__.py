@@ -30,6 +30,7 @@ TOOLS = {
 
 TESTS = [
     "conformance/test_range.py",
+    "conformance/test_semirings.py",
     "routes/test_native_numerics.py",
     "routes/test_native_threads.py",
     "unit/test_planner_search.py",

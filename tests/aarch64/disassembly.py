@@ -20,6 +20,7 @@ def disassemble(library):
 def functions(listing):
     """Return the instructions of each function, by a name such as `tile<Plain<float>, 6, 4>`."""
     listing = re.sub(r"dotgen::|\(anonymous namespace\)::", "", listing)
+    listing = listing.replace("(Semiring)", "")
     found = {}
     for name, body in re.findall(r"^[0-9a-f]+ <(?:void |bool )?(.*)>:\n((?:.+\n)+)", listing, re.MULTILINE):
         lines = re.findall(r"^ *([0-9a-f]+):\t([^<\n]*?)\s*(?:<.*|//.*)?$", body, re.MULTILINE)

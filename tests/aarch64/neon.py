@@ -13,7 +13,8 @@ class Arithmetic(NamedTuple):
 
 
 _LANEWISE = ("lanes", "dot")
-_ALL = ("tile", "outer", *_LANEWISE)
+_ALL_BUT_OUTER = ("tile", *_LANEWISE)
+_ALL = ("outer", *_ALL_BUT_OUTER)
 ARITHMETICS = {
     "Plain<float>": Arithmetic(r"fmla v\d+\.4s", 1, _ALL),
     "Plain<double>": Arithmetic(r"fmla v\d+\.2d", 1, _ALL),
@@ -26,7 +27,18 @@ ARITHMETICS = {
     "Pairs": Arithmetic(r"smlal2? v\d+\.4s", 2, ("tile",)),
     "Bools": Arithmetic(r"umin v\d+\.16b", 1, _LANEWISE),
     "Bits": Arithmetic(r"and v\d+\.16b", 1, ("tile",)),
+    "LogSum<float>": Arithmetic(r"fmla v\d+\.4s", 4, _ALL_BUT_OUTER),
+    "LogSum<double>": Arithmetic(r"fmla v\d+\.2d", 4, _ALL_BUT_OUTER),
+    "Tagged<float>": Arithmetic(r"fadd v\d+\.4s", 1, _ALL_BUT_OUTER),
+    "Tagged<double>": Arithmetic(r"fadd v\d+\.2d", 1, _ALL_BUT_OUTER),
 }
+for _code, _times in ((1, "fadd"), (2, "fadd"), (3, "fmul")):
+    for _type, _lanes in (("float", "4s"), ("double", "2d")):
+        for _name, _forms in (("Extreme", ("tile",)), ("CheckedExtreme", _LANEWISE)):
+            ARITHMETICS[f"{_name}<{_type}, {_code}>"] = Arithmetic(rf"{_times} v\d+\.{_lanes}", 1, _forms)
+ARITHMETICS |= {f"Saturating<{code}>": Arithmetic(r"add v\d+\.2d", 1, _ALL_BUT_OUTER) for code in (1, 2)}
+# No instruction set has a vector product of int64 that tells of an overflow.
+SCALAR = ("Saturating<3>",)
 
 # Functions that move numbers, and an instruction that one of their loops must have.
 MOVES = {
@@ -81,7 +93,7 @@ def faults(listing):
         unseen.discard((form, name))
         if arithmetic := ARITHMETICS.get(name):
             wanted[kernel[0]] = arithmetic.instruction, arithmetic.count * int(rows) * int(cols)
-        else:
+        elif name not in SCALAR:
             found.append(f"{kernel[0]} has an arithmetic that ARITHMETICS lacks")
     found += [f"{form}<{name}> is missing" for form, name in sorted(unseen)]
     for name, (instruction, least) in wanted.items():

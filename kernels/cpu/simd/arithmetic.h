@@ -34,6 +34,16 @@ struct Plain {
   }
 };
 
+#if defined(__aarch64__)
+// NEON multiplies 32 bits at the most. The two crossed products count in the upper half only.
+template <>
+DOTGEN_INLINE void Plain<uint64_t>::multiply_add(Sum& sum, V a, V b) {
+  const uint32x4_t crossed = uint32x4_t(a) * vrev64q_u32(uint32x4_t(b));
+  const V upper = V(vpaddlq_u32(crossed)) << 32;
+  sum = V(vmlal_u32(uint64x2_t(sum + upper), vmovn_u64(uint64x2_t(a)), vmovn_u64(uint64x2_t(b))));
+}
+#endif
+
 template <class T>
 struct Logical : Plain<T> {
   using V = Vector<T>;
@@ -66,6 +76,10 @@ struct Pairs : Plain<uint32_t> {
     sum += V(_mm256_madd_epi16(__m256i(a), __m256i(b)));
 #elif defined(__SSE2__)
     sum += V(_mm_madd_epi16(__m128i(a), __m128i(b)));
+#elif defined(__aarch64__)
+    const int32x4_t x = int32x4_t(a), y = int32x4_t(b);
+    const int32x4_t low = vmlal_s16(int32x4_t(sum), vmovn_s32(x), vmovn_s32(y));
+    sum = V(vmlal_s16(low, vshrn_n_s32(x, 16), vshrn_n_s32(y, 16)));
 #else
     const auto high = [](V x) { return V(Vector<int32_t>(x) >> 16); };
     sum += high(a) * high(b) + high(a << 16) * high(b << 16);
@@ -132,6 +146,10 @@ template <class A, class = void>
 constexpr bool kIsSemiring = false;
 template <class A>
 constexpr bool kIsSemiring<A, std::void_t<decltype(sizeof(A::zero()))>> = true;
+
+// Whether a term takes so many registers that several sums at once would spill.
+template <class A>
+constexpr bool kIsLong = false;
 
 // Keeps the first `bytes` of a vector, and makes the rest the sum of no terms.
 template <class A, class V>

@@ -118,6 +118,14 @@ void convert(const char* __restrict source, char* __restrict target, Index count
       return convert_vector<From, To>(source + last * sizeof(From), target + last * sizeof(To));
     }
   }
+#elif defined(__aarch64__)
+  if constexpr (std::is_same_v<From, Float16> && std::is_same_v<To, float>) {
+    for (; count >= 4; count -= 4, source += 8, target += 16)
+      store(target, vcvt_f32_f16(load<float16x4_t>(source)));
+  } else if constexpr (std::is_same_v<To, Float16>) {
+    for (; count >= 4; count -= 4, source += 16, target += 8)
+      store(target, vcvt_f16_f32(load<float32x4_t>(source)));
+  }
 #endif
   for (Index i = 0; i < count; ++i) {
     store(target + i * sizeof(To), converted<To>(load<From>(source + i * sizeof(From))));

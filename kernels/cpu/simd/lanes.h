@@ -102,7 +102,7 @@ void lanes(const Product& shared, const Patch& patch, const Pointers& at) {
         c[i] = at.c + product.c_rows[row + i / C] + product.c_cols[col + i % C];
       }
       Index lane = patch.batch.begin * A::kSize;
-      if constexpr (R * C == 1) {
+      if constexpr (R * C == 1 && !kIsLong<A>) {
         for (; lane + kLoneVectors * kVectorBytes <= end; lane += kLoneVectors * kVectorBytes) {
           advance(ahead, kLoneVectors * vector_cycles);
           lanes_at<A, R, C, kLoneVectors>(arithmetic, product, runs, grid, c, accumulate, bypasses,

@@ -133,6 +133,9 @@ struct LogSum : Plain<T> {
   }
 };
 
+template <class T>
+constexpr bool kIsLong<LogSum<T>> = true;
+
 // Even lanes hold the values, and odd lanes their tags.
 template <class T>
 struct Tagged : Plain<T> {
