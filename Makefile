@@ -30,7 +30,7 @@ bench: $(VENV)/test.done $(VENV)/peers.done
 
 soak: $(VENV)/test.done $(VENV)/cuda-checks.done
 	$(BIN)/python -m tests.soak
-	$(BIN)/python -m pytest --full tests/conformance tests/routes/test_cuda_spills.py
+	$(BIN)/python -m pytest --full
 	$(BIN)/python -m tests.driver -m bench gpu check --seconds 3600 --out build/soak
 	$(BIN)/python -m tests.aarch64
 

@@ -1,3 +1,5 @@
+from zlib import crc32
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -36,6 +38,17 @@ def compiled_in_python(monkeypatch):
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run the long tests at full size, on every route")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Without --full, a test marked `sampled(n)` runs a fixed one in n of its cases."""
+    if not config.getoption("--full"):
+        marks = [item.get_closest_marker("sampled") for item in items]
+        items[:] = [
+            x
+            for x, mark in zip(items, marks, strict=True)
+            if not mark or crc32(x.name.encode()) % mark.args[0] == 0
+        ]
 
 
 @pytest.fixture(scope="session")

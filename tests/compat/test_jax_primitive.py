@@ -59,6 +59,7 @@ def test_random_calls_under_jit_match_the_reference(x64):
 
 
 @pytest.mark.parametrize(("name", "transform"), list(product(SPECS, TRANSFORMS)))
+@pytest.mark.sampled(2)
 def test_a_transformation_gives_what_it_does_of_jaxs_einsum(name, transform, x64):
     spec, *shapes = SPECS[name]
     operands = operands_of(shapes, "complex128" if name in ("swapped", "large") else "float64")

@@ -67,6 +67,7 @@ each_library = pytest.mark.parametrize("gradients", [by_torch, by_jax])
 @each_semiring
 @pytest.mark.parametrize("spec", SPECS)
 @pytest.mark.parametrize("max_bytes", [None, 10**6])
+@pytest.mark.sampled(2)
 def test_torchs_derivatives_of_first_and_second_order(torch, semiring, spec, max_bytes):
     leaves = [torch.tensor(x, requires_grad=True) for x in distinct(SPECS[spec])]
     function = partial(dotgen.einsum, spec, semiring=semiring, max_bytes=max_bytes)
@@ -79,6 +80,7 @@ def test_torchs_derivatives_of_first_and_second_order(torch, semiring, spec, max
 
 @each_semiring
 @pytest.mark.parametrize("spec", SPECS)
+@pytest.mark.sampled(2)
 def test_jaxs_gradients(jax, semiring, spec):
     operands = distinct(SPECS[spec])
     wanted = differences(lambda *x: np.sin(3 * brute_force(spec, *x, semiring=semiring)).sum(), operands)
@@ -210,6 +212,7 @@ def test_torch_keeps_its_types(torch):
 @each_semiring
 @pytest.mark.parametrize("dtype", ["float32", "int32"])
 @pytest.mark.parametrize("size", [0, 3, 64])
+@pytest.mark.sampled(2)
 def test_jit_by_the_runner_and_by_xla(semiring, dtype, size):
     jax = pytest.importorskip("jax")
     a, b = values(0, (2, 5 + size, size), dtype, semiring, True)

@@ -61,7 +61,7 @@ WAYS = ["torch", "torch.autograd", "jax", "jax.jit", "dask"]
 @pytest.mark.parametrize("way", WAYS)
 def test_random_calls(way, full):
     run = runner(way)
-    for number in range(500 if full else 30):
+    for number in range(500 if full else 12):
         dtype = np.dtype(["float32", "float64", "complex64", "complex128"][number % 4])
         spec, given, options, _ = random_case(4, number, 300, dtypes=[dtype])
         operands = [values(n, x.shape, dtype) for n, x in enumerate(given)]

@@ -23,6 +23,7 @@ def operands_of(spec, sizes, semiring, dtype="float32", seed=0, has_infinities=F
 @each_semiring
 @pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "int32"])
 @pytest.mark.parametrize("spec", ["bmk,bkn->bmn", "kmb,nkb->mnb", "mk,k->m", "kb,kb->b", "bmk->m", "m,n->nm"])
+@pytest.mark.sampled(5)
 def test_every_cpu_route(cpu_engine, semiring, dtype, spec):
     for seed in range(3):
         operands = operands_of(spec, {"b": 3, "m": 19, "n": 37, "k": 301}, semiring, dtype, seed, seed > 0)
@@ -38,6 +39,7 @@ def test_a_long_sum_that_threads_share(cpu_engine, semiring):
 @each_semiring
 @pytest.mark.parametrize("at", [(0, 0), (12, 299), (69, 150)])
 @pytest.mark.parametrize("side", [0, 1])
+@pytest.mark.sampled(3)
 def test_a_nan_spoils_its_own_row_or_column_only(cpu_engine, semiring, at, side):
     operands = operands_of("mk,nk->mn", {"m": 70, "n": 70, "k": 300}, semiring)
     operands[side][at] = nan

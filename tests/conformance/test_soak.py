@@ -21,7 +21,7 @@ def test_every_cpu_route_agrees_with_the_reference():
 
 def test_every_emulated_route_agrees_with_the_reference():
     available("cuda")
-    tally = soak("emulator", 0, range(0, 5000, 7), seconds=12)  # one GPU, so that one process starts
+    tally = soak("emulator", 0, range(0, 5000, 7), seconds=8)  # one GPU, so that one process starts
     assert not tally["failures"]
     assert tally["cases"]
 

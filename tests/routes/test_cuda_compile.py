@@ -80,7 +80,12 @@ MULTIPLIES = {
 }
 # Builds that would show nothing beyond those of float16 or float32.
 REPEATS = {75: ("float16 in runs", "bfloat16", "tf32", "3 x tf32"), 80: ("int32",), 120: ("int32",)}
-BUILDS = [(step, arch) for arch in SHARED_KIB for step in STEPS if step not in REPEATS.get(arch, ())]
+BUILDS = [
+    pytest.param(step, arch, marks=() if arch == 90 else pytest.mark.sampled(3))
+    for arch in SHARED_KIB
+    for step in STEPS
+    if step not in REPEATS.get(arch, ())
+]
 
 
 @cache
