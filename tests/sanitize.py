@@ -36,9 +36,10 @@ TESTS = [
     "unit/test_planner_race.py::test_every_start_gives_a_whole_order_however_soon_it_gives_up",
     "unit/test_planner_search.py",
 ]
+_PYTEST = ["-m", "pytest", "-q", "--capture=sys", "-k", "not cuda and not numpy"]
 RUNS = [
     ["-m", "tests.soak", "cpu", "--seed", "1", "--seconds", "25"],
-    ["-m", "pytest", "-q", "--capture=sys", "-k", "not cuda and not numpy", *(f"tests/{t}" for t in TESTS)],
+    *([*_PYTEST, *(f"tests/{t}" for t in TESTS[half::2])] for half in (0, 1)),
 ]
 
 
