@@ -72,9 +72,6 @@ class _Lazy(Scaling):
     def apply(self, ufunc: str, *operands: Any) -> Any:
         return getattr(da, ufunc)(*operands)
 
-    def astype(self, x: Any, dtype: DType) -> Any:
-        return (x.real if x.dtype.kind == "c" and dtype.kind != "c" else x).astype(dtype)
-
     def largest(self, x: Any) -> Any:
         return x.max() if x.size else x.sum()
 

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 
@@ -12,10 +13,17 @@ from dotgen.core import dtypes
 from dotgen.frameworks.described import TypedEinsum
 from dotgen.frameworks.jax.lax_semirings import in_semiring
 from dotgen.frontend.nodes import as_asked, result_bytes
+from dotgen.frontend.options import Options, checked
 from dotgen.ir import ops
 from dotgen.ir.node import Node, execution_order
 from dotgen.passes.choose import SLACK_SECONDS, order_of
 from dotgen.passes.order import expand
+
+
+def lax_precision(options: Options) -> str | None:
+    """Return the precision of a call as `lax` takes it. One that was not given is JAX's default."""
+    precision: str | None = jax.config.jax_default_matmul_precision
+    return precision if options.precision is None else checked(options).precision.replace("fast", "default")
 
 
 def needs_lax(avals: Sequence[Any]) -> bool:

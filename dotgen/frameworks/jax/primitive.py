@@ -5,7 +5,6 @@ Its operands have one dtype, and no diagonal, no empty axis and none that broadc
 """
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from functools import partial, reduce
 from itertools import chain
 from typing import Any
@@ -32,9 +31,9 @@ from dotgen.frameworks.computation_text import portable
 from dotgen.frameworks.described import TypedEinsum, bound_of, describe, in_pairs, run_pairs
 from dotgen.frameworks.jax import eager, ragged
 from dotgen.frameworks.jax.ffi import by_ffi, is_local
-from dotgen.frameworks.jax.lax_steps import by_lax, needs_lax
+from dotgen.frameworks.jax.lax_steps import by_lax, lax_precision, needs_lax
 from dotgen.frameworks.jax.semirings import tangent_of
-from dotgen.frameworks.jax.weak_types import allowing, check_available, common_type, is_weak, typed
+from dotgen.frameworks.jax.weak_types import allowing, as_called, check_available, common_type, is_weak, typed
 from dotgen.frontend.computation import Computation, einsum_of
 from dotgen.frontend.nodes import as_asked, result_bytes
 from dotgen.frontend.options import Options, checked
@@ -64,10 +63,7 @@ def call(computation: Computation, operands: Sequence[Any], out: Any, run: Run) 
     stays_weak = options.dtype is options.preferred_element_type is None and is_weak(operands)
     if not stays_weak and all(map(eager.is_readable, operands)):
         return eager.compute(computation, operands, None, run)
-    precision = jax.config.jax_default_matmul_precision
-    if options.precision is not None:
-        precision = checked(options).precision.replace("fast", "default")
-    return _traced(computation, operands, precision, stays_weak)
+    return _traced(computation, operands, lax_precision(options), stays_weak)
 
 
 def shapes_of(operands: Sequence[Any]) -> tuple[tuple[int, ...], ...]:
@@ -121,10 +117,6 @@ def _traced(
     return einsum_p.bind(*operands, computation=computation, precision=precision, is_weak=is_weak)
 
 
-def _as_called(computation: Computation, operands: Sequence[Any]) -> AbstractContextManager[None]:
-    return allowing([computation.options.preferred_element_type, *[x.dtype for x in operands]])
-
-
 def _refuse_slices(structure: TypedEinsum) -> None:
     limit = bound_of(structure)
     if limit is None:
@@ -158,7 +150,7 @@ def _at_once(*operands: Any, **parameters: Any) -> Any:
     are_readable = all(isinstance(x, jax.Array) and eager.is_readable(x) for x in operands)
     if are_readable and not parameters["is_weak"]:
         return eager.compute(parameters["computation"], operands, None, dispatch.run)
-    with jax.disable_jit(False), _as_called(parameters["computation"], operands):
+    with jax.disable_jit(False), as_called(parameters["computation"], operands):
         return _jitted(*operands, **parameters)
 
 
@@ -170,7 +162,7 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], **parameters: Any) -> 
         return result, ad.Zero(jax.typeof(result).to_tangent_aval())
     if len(primals) <= 2 and structure.options.semiring:
         result, given = einsum_p.bind(*primals, **parameters), {n: tangents[n] for n in moving}
-        with _as_called(structure.computation, primals):
+        with as_called(structure.computation, primals):
             return result, tangent_of(structure, primals, given, _in_semiring)
     if len(primals) <= 2:
         terms = [einsum_p.bind(*primals[:n], tangents[n], *primals[n + 1 :], **parameters) for n in moving]
@@ -186,7 +178,7 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], **parameters: Any) -> 
             partial(_traced, precision=parameters["precision"], is_weak=parameters["is_weak"]),
         )
 
-    with _as_called(structure.computation, primals):
+    with as_called(structure.computation, primals):
         result, tangent = jax.jvp(in_steps, [primals[n] for n in moving], [tangents[n] for n in moving])
     return result, tangent
 
@@ -208,7 +200,7 @@ def _transposed(
     )
     options = Options(alpha=structure.options.alpha, factor_type=structure.options.factor_type)
     others = [cotangent, *operands[:position], *operands[position + 1 :]]
-    with _as_called(computation, [own]):
+    with as_called(computation, [own]):
         gradient = _traced(einsum_of(terms, output, options), others, precision).reshape(unsqueezed)
         gradient = gradient if own.dtype.kind == "c" else gradient.real
         gradient = jnp.broadcast_to(gradient, shape).astype(own.dtype)
@@ -221,7 +213,7 @@ def _batched(
     terms, output = computation.arguments
     label = 1 + max([-1, *[label for term in terms for label in term]])
     terms = [t if n is None else (*t[:n], label, *t[n:]) for t, n in zip(terms, axes, strict=True)]
-    with _as_called(computation, operands):
+    with as_called(computation, operands):
         mapped = einsum_of(terms, (label, *output), computation.options)
         return _traced(mapped, operands, others["precision"], others["is_weak"]), 0
 
@@ -239,7 +231,7 @@ def _lowered(
         result = by_ffi(structure, operands) if backend is CPU and is_local(context) else None
         return by_lax(structure, operands, precision, backend) if result is None else result
 
-    with _as_called(computation, context.avals_in):
+    with as_called(computation, context.avals_in):
         return mlir.lower_fun(lowered, multiple_results=False)(context, *values)
 
 

@@ -1,7 +1,6 @@
 """`ragged_dot` as a primitive of JAX's. Its two operands have one dtype, and no axis is empty."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from functools import partial, reduce
 from typing import Any
 
@@ -19,9 +18,9 @@ from dotgen.core.strides import c_strides
 from dotgen.frameworks.computation_text import ragged_text
 from dotgen.frameworks.jax import eager
 from dotgen.frameworks.jax.ffi import call_program, is_local
-from dotgen.frameworks.jax.lax_steps import needs_lax
+from dotgen.frameworks.jax.lax_steps import lax_precision, needs_lax
 from dotgen.frameworks.jax.ragged_tiles import by_tiles
-from dotgen.frameworks.jax.weak_types import allowing, common_type, typed
+from dotgen.frameworks.jax.weak_types import as_called, common_type, typed
 from dotgen.frontend.computation import Computation
 from dotgen.frontend.options import checked
 from dotgen.frontend.ragged import as_dense, extents_of, gradient_of, ragged, shape_of, typed_product
@@ -42,9 +41,7 @@ def call(computation: Computation, operands: Sequence[Any]) -> Any:
         return eager.compute(named, [*pair, sizes], None, dispatch.run)[0]
     sizes = jnp.asarray(sizes)
     dtype = typed_product(named, [x.dtype for x in (*pair, sizes)]).dtype
-    precision = jax.config.jax_default_matmul_precision
-    if computation.options.precision is not None:
-        precision = options.precision.replace("fast", "default")
+    precision = lax_precision(computation.options)
     return _traced(named.with_options(preferred_element_type=dtype), [*pair, sizes], precision)
 
 
@@ -55,10 +52,6 @@ def _traced(computation: Computation, operands: Sequence[Any], precision: str | 
     if needs_lax(list(map(jax.typeof, operands))):
         return by_tiles(computation, operands, precision)
     return ragged_p.bind(*operands, computation=computation, precision=precision)
-
-
-def _as_called(computation: Computation, operands: Sequence[Any]) -> AbstractContextManager[None]:
-    return allowing([computation.options.preferred_element_type, *[x.dtype for x in operands]])
 
 
 def _abstract(*operands: Any, computation: Computation, precision: str | None) -> Any:
@@ -74,7 +67,7 @@ def _jitted(*operands: Any, **parameters: Any) -> Any:
 def _at_once(*operands: Any, computation: Computation, precision: str | None) -> Any:
     if all(isinstance(x, jax.Array) and eager.is_readable(x) for x in operands):
         return eager.compute(computation, operands, None, dispatch.run)[0]
-    with jax.disable_jit(False), _as_called(computation, operands):
+    with jax.disable_jit(False), as_called(computation, operands):
         return _jitted(*operands, computation=computation, precision=precision)
 
 
@@ -91,7 +84,7 @@ def _transposed(cotangent: Any, *operands: Any, computation: Computation, precis
     (position,) = (n for n, x in enumerate(operands) if ad.is_undefined_primal(x))
     own, gradients = operands[position].aval, [None] * 3
     if type(cotangent) is not ad.Zero:
-        with _as_called(computation, [own, operands[2]]):
+        with as_called(computation, [own, operands[2]]):
             result, pair = gradient_of(computation, position, cotangent, operands[1 - position])
             common = common_type([x.dtype for x in pair])
             transpose = ragged(result, computation.options.precision, dtypes.result_for(common))
@@ -104,7 +97,7 @@ def _batched(operands: Sequence[Any], axes: Sequence[int | None], **parameters: 
     def one(row: dict[int, Any]) -> Any:
         return ragged_p.bind(*[row.get(n, x) for n, x in enumerate(operands)], **parameters)
 
-    with _as_called(parameters["computation"], operands):
+    with as_called(parameters["computation"], operands):
         rows = {n: jnp.moveaxis(operands[n], axis, 0) for n, axis in enumerate(axes) if axis is not None}
         return lax.map(one, rows), 0
 
@@ -122,7 +115,7 @@ def _lowered(
             result = call_program(ragged_text(computation), program, operands, form)
         return by_tiles(computation, operands, precision) if result is None else result
 
-    with _as_called(computation, context.avals_in):
+    with as_called(computation, context.avals_in):
         return mlir.lower_fun(lowered, multiple_results=False)(context, *values)
 
 

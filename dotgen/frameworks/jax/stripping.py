@@ -32,9 +32,6 @@ class _Traced(Scaling):
     def apply(self, ufunc: str, *operands: Any) -> Any:
         return getattr(jnp, ufunc)(*operands)
 
-    def astype(self, x: Any, dtype: DType) -> Any:
-        return (x.real if x.dtype.kind == "c" and dtype.kind != "c" else x).astype(dtype)
-
     def largest(self, x: Any) -> Any:
         return jnp.max(x, initial=0)
 

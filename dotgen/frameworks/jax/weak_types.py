@@ -1,7 +1,7 @@
 """JAX's rules for types, in which a Python scalar is weak, and nothing is 64 bits wide unless x64 is on."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import jax
@@ -58,6 +58,10 @@ def allowing(types: Iterable[dtypes.DType]) -> Iterator[None]:
     is_wide = jax.config.jax_enable_x64 or any(_narrowed(dtype) != dtype for dtype in types)
     with jax.enable_x64(is_wide), jax.numpy_dtype_promotion("standard"):
         yield
+
+
+def as_called(computation: Computation, operands: Sequence[Any]) -> AbstractContextManager[None]:
+    return allowing([computation.options.preferred_element_type, *[x.dtype for x in operands]])
 
 
 def settings() -> Hashable:

@@ -49,15 +49,15 @@ class Scaling(ABC):
         """Takes NumPy's names, and Python scalars after the first operand."""
 
     @abstractmethod
-    def astype(self, x: Any, dtype: DType) -> Any:
-        """Takes the real part, if the type has no other."""
-
-    @abstractmethod
     def largest(self, x: Any) -> Any:
         """Return the largest of magnitudes, or 0 if there are none."""
 
     @abstractmethod
     def contract(self, computation: Computation, arrays: Sequence[Any]) -> Any: ...
+
+    def astype(self, x: Any, dtype: DType) -> Any:
+        """Takes the real part, if the type has no other."""
+        return (x.real if x.dtype.kind == "c" and dtype.kind != "c" else x).astype(dtype)
 
     def dtype_of(self, x: Any) -> DType:
         dtype: DType = x.dtype

@@ -26,7 +26,7 @@ from dotgen.backends.cuda.loops import (
 from dotgen.backends.cuda.recipes import Call, Candidate, Grid, Setting, offer, single, with_operands_swapped
 from dotgen.backends.cuda.routes.rewrites import swapped
 from dotgen.backends.cuda.routes.tile_cost import registers, tiled_counts
-from dotgen.backends.cuda.routes.tile_fit import Product, fitted, product_of
+from dotgen.backends.cuda.routes.tile_fit import MOST_REGISTERS, Product, fitted, product_of
 from dotgen.backends.cuda.routes.tile_kernel import Tiled, TileWalk
 from dotgen.backends.cuda.routes.tile_math import Tile, math_for
 from dotgen.backends.cuda.routes.tiled import RUN_TERMS, depths_for, tiles_to_try
@@ -41,7 +41,6 @@ from dotgen.lowering.ragged import Ragged
 _M, _N, _K = 1, 2, 3
 # A longer float32 sum goes in stretches. A narrow result allows more: a tensor core adds 16 at once.
 _LONGEST_PLAIN_SUM = 2**14
-_MOST_REGISTERS = 255
 # Blocks go down this many slots before they move along the other side, as in the tiled kernel.
 _SLOTS_IN_A_BAND = 8
 
@@ -151,7 +150,7 @@ def _kernel(
     kernel, (work, setting, math) = found[0], product[:3]
     needed = registers(work, math, (kernel.m, kernel.n), depth, kernel.run, kernel.threads)
     needed += tile.m * tile.n * math.sum_bytes // 4 // kernel.threads if stretch else 0
-    if needed > _MOST_REGISTERS:
+    if needed > MOST_REGISTERS:
         return None
     resident = roofline.blocks_by_registers(setting.properties, kernel.threads, needed)
     return RaggedTiles(**vars(replace(kernel, resident=resident)), axis=axis, size=size, stretch=stretch)

@@ -20,9 +20,8 @@ ROUTE_NAMES = ("general", *dict.fromkeys([name for names in _IN_PLACE.values() f
 
 
 def in_place(work: Contraction, setting: Setting) -> list[Candidate]:
-    if (
-        work.semiring == MENDED_LOG
-    ):  # only the tiled and general kernels leave out the sums that are not needed
+    # Only the tiled and general kernels leave out the sums that are not needed.
+    if work.semiring == MENDED_LOG:
         return tiled.candidates(work, setting)
     work = as_raw_copy(work)
     return [candidate for route in _IN_PLACE for candidate in route.candidates(work, setting)]

@@ -26,7 +26,7 @@ from dotgen.backends.cuda.routes.tile_order import row_order
 from dotgen.core import dtypes
 from dotgen.lowering.contraction import Contraction
 
-_MOST_REGISTERS = 255
+MOST_REGISTERS = 255
 # Tensor cores finish a small stage before the next but one arrives, so they get one more.
 _SMALL_STAGE_BYTES = 24 * 2**10
 
@@ -91,7 +91,7 @@ def kernel_of(
         resident=roofline.blocks_by_registers(setting.properties, threads, needed),
     )
     fits = kernel.shared_bytes(count(product.k), index_bytes=8) <= setting.properties.shared_bytes
-    return kernel if fits and needed <= _MOST_REGISTERS else None
+    return kernel if fits and needed <= MOST_REGISTERS else None
 
 
 def _run(math: Math, n: Side, depth: int) -> int:
